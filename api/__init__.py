@@ -1,0 +1,62 @@
+"""xrelay: TVM's Relay rebuilt in Python on xDSL.
+
+Every start of `xdsl-opt` imports this package, so each name loads its module on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xrelay import onnx_backend, relay
+    from xrelay.dialects.equality import structurally_equal
+    from xrelay.dialects.errors import Error
+    from xrelay.executable import Executable, compile
+    from xrelay.files import load, save
+    from xrelay.partitioning import partition
+    from xrelay.passes.target import Target
+    from xrelay.pipeline import apply
+    from xrelay.runtime.interpreter import interpret
+    from xrelay.shapes import shape_function
+
+__all__ = [
+    "Error",
+    "Executable",
+    "Target",
+    "apply",
+    "compile",
+    "interpret",
+    "load",
+    "onnx_backend",
+    "partition",
+    "relay",
+    "save",
+    "shape_function",
+    "structurally_equal",
+]
+
+_HOMES = {
+    "Error": "dialects.errors",
+    "Executable": "executable",
+    "Target": "passes.target",
+    "apply": "pipeline",
+    "compile": "executable",
+    "interpret": "runtime.interpreter",
+    "load": "files",
+    "partition": "partitioning",
+    "save": "files",
+    "shape_function": "shapes",
+    "structurally_equal": "dialects.equality",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'xrelay' has no attribute '{name}'")
+    if name not in _HOMES:
+        return import_module(f"xrelay.{name}")
+    value = globals()[name] = getattr(import_module(f"xrelay.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

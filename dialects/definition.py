@@ -1,0 +1,253 @@
+"""One op, stated once: its operands, attributes, shape rule, numpy semantics and fusion kind.
+
+    class Softmax(OpDef, name="nn.softmax", fusion=Fusion.ANCHOR):
+        operands = (Operand("data", FLOAT),)
+        examples = (Example("f32[n, 8]", axis=0, result="f32[n, 8]"),)
+        axis: int = -1
+
+        def infer(self, rules, data): ...
+        def compute(self, data): ...
+
+An instance holds the attribute values of one use of the op, and is called its *spec*.
+"""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from xrelay.dialects.dims import Dim, Expr
+from xrelay.dialects.dtypes import ANY, Array, describe_dtypes, dtype_name
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.syntax import Runtime, format_literal
+from xrelay.dialects.types import TensorType, describe_type
+
+DEFINITIONS: dict[str, type["OpDef"]] = {}
+"""Every tensor op by Relay's name for it."""
+
+REQUIRED: Any = object()
+DType = typing.Annotated[str, "dtype"]
+"""An attribute that names a dtype. The empty string may stand for a default."""
+
+
+class Fusion(IntEnum):
+    """Relay's op kinds, by its numbers."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCE = 3
+    ANCHOR = 4
+    TUPLE = 7
+    OPAQUE = 8
+
+
+class Operand(NamedTuple):
+    """A tensor operand. Optional ones come last, and so does a variadic one (one or more)."""
+
+    name: str
+    dtypes: frozenset[str] = ANY
+    like: str | None = None
+    """The operand whose dtype this one must have."""
+    rank: int | None = None
+    min_rank: int = 0
+    optional: bool = False
+    variadic: bool = False
+
+
+class Example:
+    """Operand types and attributes, with the result types or a part of the error message.
+
+    A type is written `f32[n, 2*s]`. `i64[4] in 0..3` also limits the values that a test may feed.
+    """
+
+    def __init__(
+        self, *operands: str, result: str | tuple[str, ...] = (), error: str = "", **attributes: Any
+    ) -> None:
+        self.operands, self.attributes, self.error = operands, attributes, error
+        self.results = (result,) if isinstance(result, str) else result
+
+
+@dataclass_transform(kw_only_default=True)
+class OpDef:
+    """Base of the tensor ops. Annotated class attributes are the op's attributes."""
+
+    name: ClassVar[str]
+    fusion: ClassVar[Fusion] = Fusion.OPAQUE
+    operands: ClassVar[tuple[Operand, ...]] = (Operand("data"),)
+    examples: ClassVar[tuple[Example, ...]] = ()
+    runtime: ClassVar[tuple[str, ...]] = ()
+    """Attributes that an operand of rank 0 or 1 may supply. `infer` sees opaque dims in their
+    place, and runs again on the values before `compute` does."""
+    commutative: ClassVar[bool] = False
+    stateful: ClassVar[bool] = False
+    """Two runs may differ, so the op is never folded or merged."""
+    moves_data: ClassVar[bool] = False
+    """`compute` only copies elements of its operands, so it works on arrays of dims too."""
+    positional: ClassVar[tuple[str, ...]] = ()
+    """The order in which the Python builder takes attributes; by default, as they are declared."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    _converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
+
+    infer: ClassVar[Callable[..., TensorType | Sequence[TensorType]]]
+    """`infer(self, rules, *operand_types)`: the result type, or several. Raises `Error`."""
+    compute: ClassVar[Callable[..., Any]]
+    """`compute(self, *arrays)`: the result, or a tuple of them. It may return a view but never
+    writes to an operand. The caller casts the result to the inferred dtype."""
+
+    def __init_subclass__(cls, name: str | None = None, fusion: Fusion | None = None) -> None:
+        cls.defaults, cls._converters = {}, {}
+        for base in reversed(cls.__bases__):
+            cls.defaults |= getattr(base, "defaults", {})
+            cls._converters |= getattr(base, "_converters", {})
+        for field, annotation in inspect.get_annotations(cls, eval_str=True).items():
+            if typing.get_origin(annotation) is not ClassVar:
+                cls._converters[field] = _converter(annotation)
+        cls.defaults = {field: getattr(cls, field, REQUIRED) for field in cls._converters}
+        if "positional" not in vars(cls):
+            inherited = cls.positional
+            cls.positional = (
+                *inherited,
+                *(field for field in cls.defaults if field not in inherited),
+            )
+        if fusion is not None:
+            cls.fusion = fusion
+        if name is not None:
+            cls.name = name
+            DEFINITIONS[name] = cls
+
+    def __init__(self, **attributes: Any) -> None:
+        for field, value in attributes.items():
+            convert = self._converters.get(field)
+            if convert is None:
+                raise Error(f"has no attribute '{field}'{suggestion(field, self.defaults)}")
+            try:
+                supplied = isinstance(value, Runtime) and field in self.runtime
+                self.__dict__[field] = value if supplied else convert(value)
+            except (TypeError, OverflowError):
+                raise Error(f"{value!r} is not a valid value of attribute '{field}'") from None
+        for field, default in self.defaults.items():
+            if default is REQUIRED and field not in attributes:
+                raise Error(f"needs the attribute '{field}'")
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """All attribute values, defaults included."""
+        return {field: getattr(self, field) for field in self.defaults}
+
+    @property
+    def explicit_attributes(self) -> dict[str, Any]:
+        """The values that differ from the defaults."""
+        given = self.__dict__
+        return {
+            field: given[field]
+            for field, default in self.defaults.items()
+            if field in given and (given[field] != default or repr(given[field]) != repr(default))
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**{**self.explicit_attributes, **changes})
+
+    def __repr__(self) -> str:
+        pairs = (f"{k}={format_literal(v)}" for k, v in self.explicit_attributes.items())
+        return f"{self.name}({', '.join(pairs)})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def track(self, *operands: Array) -> Any:
+        """The result for integer operands whose elements are dims, or None if it is not known."""
+        return self.compute(*operands) if self.moves_data else None
+
+    def track_types(self, *operands: TensorType) -> Array | None:
+        """The result as an array of dims, if the operands' types decide it."""
+        return None
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
+        """An estimate of the arithmetic, for reports and cost models."""
+        if self.fusion == Fusion.INJECTIVE or not operands:
+            return 0
+        return (results if self.fusion <= Fusion.BROADCAST else operands)[0].size
+
+    @classmethod
+    def check_operands(cls, given: Sequence[Attribute]) -> None:
+        declared = cls.operands
+        if len(given) != len(declared):
+            least = sum(not operand.optional for operand in declared)
+            variadic = bool(declared) and declared[-1].variadic
+            if len(given) < least or (len(given) > len(declared) and not variadic):
+                names = ", ".join(operand.name for operand in declared)
+                raise Error(f"takes the operands ({names}), got {len(given)}")
+            declared = declared + declared[-1:] * (len(given) - len(declared))
+        seen: dict[str, str] = {}
+        for operand, found in zip(declared, given):
+            if not isinstance(found, TensorType):
+                problem = "a tensor"
+            elif found.dtype != seen.setdefault(operand.like or operand.name, found.dtype):
+                model = operand.like or operand.name
+                problem = f"{seen[model]} like '{model}'"
+            elif found.dtype not in operand.dtypes:
+                problem = describe_dtypes(operand.dtypes)
+            elif operand.rank not in (None, found.rank):
+                problem = f"of rank {operand.rank}"
+            elif found.rank < operand.min_rank:
+                problem = f"of rank {operand.min_rank} or more"
+            else:
+                continue
+            raise Error(f"operand '{operand.name}' must be {problem}, got {describe_type(found)}")
+
+
+def _converter(annotation: Any) -> Callable[[Any], Any]:
+    """A function that puts a value in the annotation's canonical form, or raises `TypeError`."""
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation == DType:
+        return lambda value: value if isinstance(value, str) and not value else dtype_name(value)
+    if origin in (types.UnionType, typing.Union):
+        return _first_fit([_converter(arg) for arg in args])
+    if origin is tuple:
+        item = _converter(args[0])
+        return lambda value: (
+            tuple(map(item, value)) if isinstance(value, list | tuple) or np.ndim(value)
+            else (item(value),)
+        )  # fmt: skip
+    accepted = {float: (int, float), bool: (int,), None: (type(None),)}.get(annotation, annotation)
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+            value = value.item()
+        if not (value in args if origin is Literal else isinstance(value, accepted)):
+            raise TypeError
+        return annotation(value) if annotation in (int, float, bool) else value
+
+    return convert
+
+
+def _first_fit(converters: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        for converter in converters[:-1]:
+            try:
+                return converter(value)
+            except TypeError:
+                continue
+        return converters[-1](value)
+
+    return convert
+
+
+def dim_array(values: Any) -> Array:
+    """An array whose elements are dims."""
+    return np.array(values, dtype=object)
+
+
+def static_int(value: Dim, what: str) -> int:
+    if isinstance(value, Expr):
+        raise Error(f"{what} must be known before the program runs")
+    return value

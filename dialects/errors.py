@@ -1,0 +1,53 @@
+"""The error that a user's input can cause, and the words that say where."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Attribute, Operation
+
+
+class Error(Exception):
+    """Base of every error that a user's input can cause."""
+
+    __module__ = "xrelay"
+
+
+def node_location(name: str) -> NameLoc:
+    """The location of a named node of the source model."""
+    return NameLoc(StringAttr(name), NoneAttr())
+
+
+def line_location(file: str, line: int, column: int) -> FileLineColLoc:
+    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+
+
+def describe_location(location: Attribute) -> str | None:
+    if isinstance(location, NameLoc):
+        return f"node '{location.desc.data}'"
+    if isinstance(location, FileLineColLoc):
+        return f"{location.filename.data}:{location.line.data}:{location.column.data}"
+    return None
+
+
+def short_name(op: Operation) -> str:
+    """Relay's name for the op: `nn.relu` for `relay.nn.relu`."""
+    return op.name.removeprefix("relay.")
+
+
+def describe(op: Operation) -> str:
+    """The op and its place in the user's source, for a message."""
+    place = describe_location(op.location)
+    return f"{short_name(op)} at {place}" if place else short_name(op)
+
+
+def error_at(op: Operation, cause: object) -> Error:
+    return Error(f"{describe(op)}: {cause}")
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about a misspelt name, or nothing if no valid name is near."""
+    names = list(valid)
+    nearest = [each for each in names if each.rpartition(".")[2] == name.lower()]
+    nearest = nearest or get_close_matches(name, names, n=1, cutoff=0.5)
+    return f"; did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,0 +1,149 @@
+"""Functions: `func.func`, with the attributes that the dialect puts on it.
+
+A function is closed, and generic in the symbols and type variables of its parameters.
+
+| attribute | meaning |
+|---|---|
+| `relay.inputs`, `relay.outputs` | the names that the source model gave them |
+| `relay.declared` | the parameter types as written, where inference has since refined them |
+| `relay.dims` | symbols that no parameter shows as a bare dim, so that each call passes them |
+| `relay.lazy` | the function may never run, so a requirement that cannot hold is a failing guard |
+| `relay.composite`, `relay.compiler` | the pattern or the target that it was outlined for |
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.types import symbols_shown
+
+COMPOSITE = "relay.composite"
+COMPILER = "relay.compiler"
+INPUTS = "relay.inputs"
+OUTPUTS = "relay.outputs"
+DECLARED = "relay.declared"
+DIMS = "relay.dims"
+LAZY = "relay.lazy"
+
+
+def functions(module: ModuleOp) -> Iterator[FuncOp]:
+    return (op for op in module.ops if isinstance(op, FuncOp))
+
+
+def _table(module: ModuleOp) -> dict[str, FuncOp]:
+    return module.__dict__.setdefault("_relay_functions", {})
+
+
+def find_function(module: ModuleOp, name: str) -> FuncOp | None:
+    """A hit takes constant time. A miss scans the module."""
+    table = _table(module)
+    found = table.get(name)
+    if found is None or found.parent_op() is not module or found.sym_name.data != name:
+        table.clear()
+        table.update((function.sym_name.data, function) for function in functions(module))
+        found = table.get(name)
+    return found
+
+
+def get_function(module: ModuleOp, name: str = "main") -> FuncOp:
+    found = find_function(module, name)
+    if found is None:
+        raise Error(f"the module has no function @{name}{suggestion(name, _table(module))}")
+    return found
+
+
+def add_function(module: ModuleOp, name: str, parameters: Sequence[Attribute]) -> FuncOp:
+    """Append a function with an empty body. It gets a number after its name if that is taken."""
+    table = _table(module)
+    last = module.body.block.last_op
+    if not isinstance(last, FuncOp) or table.get(last.sym_name.data) is not last:
+        find_function(module, "")  # a miss, which brings the table up to date
+    counters: dict[str, int] = module.__dict__.setdefault("_relay_counters", {})
+    unique = name
+    while unique in table and table[unique].parent_op() is module:
+        counters[name] = counters.get(name, 0) + 1
+        unique = f"{name}_{counters[name]}"
+    function = FuncOp(unique, (parameters, ()), visibility=None if unique == "main" else "private")
+    module.body.block.add_op(function)
+    table[unique] = function
+    return function
+
+
+def finish_function(function: FuncOp, results: Sequence[SSAValue]) -> None:
+    function.body.block.add_op(ReturnOp(*results))
+    update_signature(function)
+
+
+def update_signature(function: FuncOp) -> None:
+    """Make the function's type that of its parameters and returned values."""
+    block = function.body.block
+    results = [value.type for value in returned(block)]
+    function.function_type = FunctionType.from_lists(block.arg_types, results)
+
+
+def returned(block: Block) -> Sequence[SSAValue]:
+    """The operands of the block's terminator."""
+    return block.last_op.operands if block.last_op else ()
+
+
+def enclosing_function(op: Operation | None) -> FuncOp:
+    while op is not None and not isinstance(op, FuncOp):
+        op = op.parent_op()
+    if op is None:
+        raise Error("must be inside a function")
+    return op
+
+
+def enclosing_module(op: Operation) -> ModuleOp:
+    module = enclosing_function(op).parent_op()
+    if not isinstance(module, ModuleOp):
+        raise Error("must be inside a module")
+    return module
+
+
+def string_attribute(op: Operation, name: str) -> str | None:
+    found = op.attributes.get(name)
+    return found.data if isinstance(found, StringAttr) else None
+
+
+def get_names(function: FuncOp, attribute: str) -> list[str]:
+    found = function.attributes.get(attribute)
+    items = found.data if isinstance(found, ArrayAttr) else ()
+    return [item.data for item in items if isinstance(item, StringAttr)]
+
+
+def set_names(function: FuncOp, attribute: str, names: Iterable[str]) -> None:
+    function.attributes.pop(attribute, None)
+    if items := [StringAttr(name) for name in names]:
+        function.attributes[attribute] = ArrayAttr(items)
+
+
+def input_names(function: FuncOp) -> list[str]:
+    args = function.body.block.args
+    return get_names(function, INPUTS) or [arg.name_hint or f"arg{arg.index}" for arg in args]
+
+
+def output_names(function: FuncOp) -> list[str]:
+    count = len(function.function_type.outputs)
+    return get_names(function, OUTPUTS) or [f"output{index}" for index in range(count)]
+
+
+def name_inputs(function: FuncOp, names: Sequence[str]) -> None:
+    set_names(function, INPUTS, names)
+    for arg, name in zip(function.body.block.args, names):
+        if name.isascii() and name.isidentifier():
+            arg.name_hint = name
+
+
+def declared_types(function: FuncOp) -> Sequence[Attribute]:
+    """The parameter types that arguments are checked against, and that bind the symbols."""
+    declared = function.attributes.get(DECLARED)
+    return declared.data if isinstance(declared, ArrayAttr) else function.function_type.inputs.data
+
+
+def parameter_symbols(function: FuncOp) -> list[str]:
+    """All symbols that are bound when the function starts."""
+    return list(dict.fromkeys(symbols_shown(declared_types(function)) + get_names(function, DIMS)))

@@ -1,0 +1,447 @@
+"""Ops that work on each element alone, broadcasting their operands as numpy does."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
+from xrelay.dialects.dims import Dim, Relation
+from xrelay.dialects.dtypes import (
+    ANY,
+    BOOL,
+    FLOAT,
+    INTEGER,
+    NUMBER,
+    Array,
+    dtype_name,
+    extremes,
+    numpy_dtype,
+    widen,
+)
+from xrelay.dialects.errors import Error
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+
+class Elementwise(OpDef):
+    """The result has the broadcast shape, and the dtype of the last operand or `result_dtype`."""
+
+    result_dtype: ClassVar[str | None] = None
+    on_dims: ClassVar[Callable[..., Dim] | None] = None
+    """The op on elements that are dims."""
+
+    def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:
+        shape = rules.broadcast(*(operand.shape for operand in operands))
+        return TensorType(shape, self.result_dtype or operands[-1].dtype)
+
+    def track(self, *operands: Array) -> Any:
+        function = type(self).on_dims
+        return function and np.frompyfunc(function, len(operands), 1)(*operands)
+
+
+def _truth(relation: Relation) -> Dim:
+    return dims.select(relation, 1, 0)
+
+
+def _is_integer(array: Array) -> bool:
+    return dtype_name(array.dtype) in INTEGER
+
+
+# One operand
+
+
+class Unary(Elementwise, fusion=Fusion.ELEMENTWISE):
+    operands = (Operand("data", NUMBER),)
+    examples = (Example("f32[n, 3]", result="f32[n, 3]"), Example("i32[]", result="i32[]"))
+
+
+class FloatUnary(Unary):
+    operands = (Operand("data", FLOAT),)
+    examples = (
+        Example("f32[n, 3]", result="f32[n, 3]"),
+        Example("f16[]", result="f16[]"),
+        Example("i32[n]", error="must be a float"),
+    )
+
+
+class Copy(Unary, name="copy"):
+    operands = (Operand("data"),)
+    compute = on_dims = staticmethod(lambda data: data)
+
+
+class Negative(Unary, name="negative"):
+    compute = on_dims = staticmethod(lambda data: -data)
+
+
+class Abs(Unary, name="abs"):
+    compute = staticmethod(np.abs)
+    on_dims = staticmethod(lambda a: dims.maximum(a, -a))
+
+
+class Sign(Unary, name="sign"):
+    compute = staticmethod(np.sign)
+
+
+class Relu(Unary, name="nn.relu"):
+    compute = staticmethod(lambda data: np.maximum(data, data.dtype.type(0)))
+    on_dims = staticmethod(lambda a: dims.maximum(a, 0))
+
+
+class Exp(FloatUnary, name="exp"):
+    compute = staticmethod(np.exp)
+
+
+class Log(FloatUnary, name="log"):
+    compute = staticmethod(np.log)
+
+
+class Sqrt(FloatUnary, name="sqrt"):
+    compute = staticmethod(np.sqrt)
+
+
+class Rsqrt(FloatUnary, name="rsqrt"):
+    compute = staticmethod(lambda data: 1 / np.sqrt(widen(data)))
+
+
+class Sin(FloatUnary, name="sin"):
+    compute = staticmethod(np.sin)
+
+
+class Cos(FloatUnary, name="cos"):
+    compute = staticmethod(np.cos)
+
+
+class Tanh(FloatUnary, name="tanh"):
+    compute = staticmethod(np.tanh)
+
+
+class Sigmoid(FloatUnary, name="sigmoid"):
+    compute = staticmethod(lambda data: 1 / (1 + np.exp(-widen(data))))
+
+
+class Erf(FloatUnary, name="erf"):
+    def compute(self, data: Array) -> Array:
+        from scipy.special import erf
+
+        return erf(widen(data))
+
+
+class Floor(FloatUnary, name="floor"):
+    compute = staticmethod(np.floor)
+
+
+class Ceil(FloatUnary, name="ceil"):
+    compute = staticmethod(np.ceil)
+
+
+class Trunc(FloatUnary, name="trunc"):
+    compute = staticmethod(np.trunc)
+
+
+class Round(FloatUnary, name="round"):
+    """Relay rounds a tie away from zero, and ONNX to the even neighbour."""
+
+    ties: Literal["away", "even"] = "away"
+
+    def compute(self, data: Array) -> Array:
+        if self.ties == "even":
+            return np.rint(data)
+        whole = np.trunc(data)
+        return np.where(np.abs(data - whole) >= 0.5, whole + np.sign(data), whole)
+
+
+class LeakyRelu(FloatUnary, name="nn.leaky_relu"):
+    alpha: float = 0.25
+
+    def compute(self, data: Array) -> Array:
+        return np.where(data < 0, widen(data) * self.alpha, data)
+
+
+class Gelu(FloatUnary, name="nn.gelu"):
+    approximate: Literal["none", "tanh"] = "none"
+
+    def compute(self, data: Array) -> Array:
+        x = widen(data)
+        if self.approximate == "tanh":
+            return 0.5 * x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * (1 + Erf().compute(x * 0.5**0.5))
+
+
+class Clip(Unary, name="clip"):
+    """`min(max(data, a_min), a_max)`. NaN stays NaN."""
+
+    examples = (Example("f32[n]", a_min=0, a_max=6, result="f32[n]"),)
+    a_min: float = -np.inf
+    a_max: float = np.inf
+
+    def compute(self, data: Array) -> Array:
+        limits = [self.a_min, self.a_max]
+        if _is_integer(data):
+            least, most = extremes(data.dtype)
+            limits = [int(min(max(limit, least), most)) for limit in limits]
+        low, high = np.array(limits, data.dtype)
+        return np.minimum(np.maximum(data, low), high)
+
+
+class IsNan(FloatUnary, name="isnan"):
+    examples = (Example("f32[n]", result="bool[n]"),)
+    result_dtype = "bool"
+    compute = staticmethod(np.isnan)
+
+
+class IsInf(FloatUnary, name="isinf"):
+    examples = IsNan.examples
+    result_dtype = "bool"
+    compute = staticmethod(np.isinf)
+
+
+class LogicalNot(Unary, name="logical_not"):
+    operands = (Operand("data", BOOL),)
+    examples = (Example("bool[n]", result="bool[n]"),)
+    compute = staticmethod(np.logical_not)
+    on_dims = staticmethod(lambda a: 1 - a)
+
+
+class Cast(Unary, name="cast"):
+    """Floats truncate to integers. The integer for a float that is out of range is unspecified."""
+
+    operands = (Operand("data", NUMBER | BOOL),)
+    examples = (Example("i64[n]", dtype="float32", result="f32[n]"),)
+    dtype: DType
+
+    def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:
+        if self.dtype not in NUMBER | BOOL:
+            raise Error(f"cannot cast to '{self.dtype}'")
+        return operands[0].with_dtype(self.dtype)
+
+    def compute(self, data: Array) -> Array:
+        target = numpy_dtype(self.dtype)
+        if not np.can_cast(data.dtype, target, "unsafe"):
+            data = data.astype(np.float32)  # ml_dtypes has no casts between some of its own types
+        return data.astype(target, copy=False)
+
+    def track(self, *operands: Array) -> Any:
+        if self.dtype != "bool":
+            return operands[0]
+        return np.frompyfunc(lambda a: _truth(Relation(a, "!=", 0)), 1, 1)(*operands)
+
+
+# Two operands
+
+
+def _pair(dtypes: frozenset[str]) -> tuple[Operand, ...]:
+    return Operand("lhs", dtypes), Operand("rhs", like="lhs")
+
+
+class Binary(Elementwise, fusion=Fusion.BROADCAST):
+    operands = _pair(NUMBER)
+    examples = (
+        Example("f32[n, 1, 3]", "f32[m, 1]", result="f32[n, m, 3]"),
+        Example("f32[n]", "f32[m]", result="f32[broadcast(m, n)]"),
+        Example("i32[n] in 1..9", "i32[] in 1..3", result="i32[n]"),
+        Example("f32[2]", "f32[3]", error="the shapes broadcast"),
+        Example("f32[2]", "i32[2]", error="must be float32 like 'lhs'"),
+    )
+
+
+class Add(Binary, name="add"):
+    commutative = True
+    compute = on_dims = staticmethod(lambda a, b: a + b)
+
+
+class Subtract(Binary, name="subtract"):
+    compute = on_dims = staticmethod(lambda a, b: a - b)
+
+
+class Multiply(Binary, name="multiply"):
+    commutative = True
+    compute = on_dims = staticmethod(lambda a, b: a * b)
+
+
+def _check_divisor(dividend: Array, divisor: Array) -> None:
+    if _is_integer(divisor) and dividend.size and not divisor.all():
+        raise Error("integer division by zero")
+
+
+def _floor_quotient(a: Dim, b: Dim) -> Dim:
+    """Opaque unless the divisor cannot be 0, so that the failure is left to the run."""
+    return dims.floordiv(a, b) if Relation(b, "!=", 0).decide() else dims.opaque()
+
+
+def _truncated_quotient(a: Dim, b: Dim) -> Dim:
+    if dims.proves_le(b, -1):
+        return -_truncated_quotient(a, -b)
+    if not dims.proves_le(1, b):
+        return dims.opaque()
+    return dims.select(Relation(0, "<=", a), a // b, -(-a // b))
+
+
+class Divide(Binary, name="divide"):
+    """Integers truncate towards zero, and their division by zero is an error."""
+
+    on_dims = staticmethod(_truncated_quotient)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        _check_divisor(a, b)
+        return (a - np.fmod(a, b)) // b if _is_integer(a) else a / b
+
+
+class Mod(Binary, name="mod"):
+    """The remainder with the sign of the dividend."""
+
+    on_dims = staticmethod(lambda a, b: a - _truncated_quotient(a, b) * b)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        _check_divisor(a, b)
+        return np.fmod(a, b)
+
+
+class FloorDivide(Binary, name="floor_divide"):
+    on_dims = staticmethod(_floor_quotient)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        _check_divisor(a, b)
+        return a // b if _is_integer(a) else np.floor(a / b)
+
+
+class FloorMod(Binary, name="floor_mod"):
+    """The remainder with the sign of the divisor."""
+
+    on_dims = staticmethod(lambda a, b: a - _floor_quotient(a, b) * b)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        _check_divisor(a, b)
+        return np.mod(a, b)
+
+
+class Power(Binary, name="power"):
+    def compute(self, base: Array, exponent: Array) -> Array:
+        if _is_integer(base):
+            # A negative power truncates to 0, unless the base is 1 or -1.
+            power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+            return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
+        if exponent.ndim == 0 and exponent in (2, 3):
+            return base * base if exponent == 2 else widen(base) * base * base
+        return np.power(base, exponent)
+
+
+class Maximum(Binary, name="maximum"):
+    """NaN wins."""
+
+    commutative = True
+    compute = staticmethod(np.maximum)
+    on_dims = staticmethod(dims.maximum)
+
+
+class Minimum(Binary, name="minimum"):
+    """NaN wins."""
+
+    commutative = True
+    compute = staticmethod(np.minimum)
+    on_dims = staticmethod(dims.minimum)
+
+
+class Comparison(Binary):
+    result_dtype = "bool"
+    examples = (Example("f32[n, 1]", "f32[3]", result="bool[n, 3]"),)
+
+
+class Equal(Comparison, name="equal"):
+    operands = _pair(ANY)
+    commutative = True
+    compute = staticmethod(np.equal)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(a, "==", b)))
+
+
+class NotEqual(Comparison, name="not_equal"):
+    operands = _pair(ANY)
+    commutative = True
+    compute = staticmethod(np.not_equal)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(a, "!=", b)))
+
+
+class Less(Comparison, name="less"):
+    compute = staticmethod(np.less)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(a + 1, "<=", b)))
+
+
+class LessEqual(Comparison, name="less_equal"):
+    compute = staticmethod(np.less_equal)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(a, "<=", b)))
+
+
+class Greater(Comparison, name="greater"):
+    compute = staticmethod(np.greater)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(b + 1, "<=", a)))
+
+
+class GreaterEqual(Comparison, name="greater_equal"):
+    compute = staticmethod(np.greater_equal)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(b, "<=", a)))
+
+
+class Logical(Binary):
+    operands = _pair(BOOL)
+    examples = (Example("bool[n, 1]", "bool[3]", result="bool[n, 3]"),)
+    commutative = True
+
+
+class LogicalAnd(Logical, name="logical_and"):
+    compute = staticmethod(np.logical_and)
+    on_dims = staticmethod(dims.minimum)
+
+
+class LogicalOr(Logical, name="logical_or"):
+    compute = staticmethod(np.logical_or)
+    on_dims = staticmethod(dims.maximum)
+
+
+class LogicalXor(Logical, name="logical_xor"):
+    compute = staticmethod(np.logical_xor)
+    on_dims = staticmethod(lambda a, b: _truth(Relation(a, "!=", b)))
+
+
+class Bitwise(Binary):
+    operands = _pair(INTEGER)
+    examples = (Example("u8[n, 1]", "u8[3] in 0..7", result="u8[n, 3]"),)
+
+
+class BitwiseAnd(Bitwise, name="bitwise_and"):
+    commutative = True
+    compute = staticmethod(np.bitwise_and)
+
+
+class BitwiseOr(Bitwise, name="bitwise_or"):
+    commutative = True
+    compute = staticmethod(np.bitwise_or)
+
+
+class BitwiseXor(Bitwise, name="bitwise_xor"):
+    commutative = True
+    compute = staticmethod(np.bitwise_xor)
+
+
+class BitwiseNot(Unary, name="bitwise_not"):
+    operands = (Operand("data", INTEGER),)
+    examples = (Example("u8[n]", result="u8[n]"),)
+    compute = staticmethod(np.invert)
+
+
+class LeftShift(Bitwise, name="left_shift"):
+    compute = staticmethod(np.left_shift)
+
+
+class RightShift(Bitwise, name="right_shift"):
+    compute = staticmethod(np.right_shift)
+
+
+# Three operands
+
+
+class Where(Elementwise, name="where", fusion=Fusion.BROADCAST):
+    operands = (Operand("condition", BOOL), Operand("x"), Operand("y", like="x"))
+    examples = (Example("bool[n, 1]", "f32[3]", "f32[]", result="f32[n, 3]"),)
+    compute = staticmethod(np.where)
+    on_dims = staticmethod(lambda c, x, y: dims.select(Relation(c, "!=", 0), x, y))

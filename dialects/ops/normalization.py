@@ -1,0 +1,143 @@
+"""Softmax, normalisations, and ops with one parameter for each channel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.dtypes import FLOAT, NUMBER, Array, widen
+from xrelay.dialects.ops.reduce import Mean
+from xrelay.dialects.rules import ShapeRules, normalize_axis
+from xrelay.dialects.types import TensorType
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """The vector, shaped to broadcast along one axis of a tensor."""
+    return vector.reshape(len(vector), *(1,) * (rank - 1 - axis % rank))
+
+
+def require_channels(rules: ShapeRules, data: TensorType, axis: int, *vectors: TensorType) -> None:
+    channels = data.shape[normalize_axis(axis, data.rank)]
+    for vector in vectors:
+        rules.equal(vector.shape[0], channels, "there is one parameter for each channel")
+
+
+def channel_operands(*names: str) -> tuple[Operand, ...]:
+    return (Operand("data", FLOAT, min_rank=1), *(Operand(n, like="data", rank=1) for n in names))
+
+
+def standardize(data: Array, axes: Sequence[int], epsilon: float) -> Array:
+    """The data with mean 0 and variance 1 over the axes."""
+    mean = Mean(axis=tuple(axes), keepdims=True).compute
+    centered = widen(data) - mean(data)
+    return centered / np.sqrt(mean(centered * centered) + epsilon)
+
+
+class BiasAdd(OpDef, name="nn.bias_add", fusion=Fusion.BROADCAST):
+    operands = (Operand("data", NUMBER, min_rank=1), Operand("bias", like="data", rank=1))
+    examples = (
+        Example("f32[n, c, 2]", "f32[c]", result="f32[n, c, 2]"),
+        Example("f32[n, 3]", "f32[2]", axis=-1, error="for each channel"),
+    )
+    axis: int = 1
+
+    def infer(self, rules: ShapeRules, data: TensorType, bias: TensorType) -> TensorType:
+        require_channels(rules, data, self.axis, bias)
+        return data
+
+    def compute(self, data: Array, bias: Array) -> Array:
+        return data + along(bias, self.axis, data.ndim)
+
+
+class Softmax(OpDef, name="nn.softmax", fusion=Fusion.ANCHOR):
+    operands = (Operand("data", FLOAT, min_rank=1),)
+    examples = (Example("f32[n, m]", axis=0, result="f32[n, m]"),)
+    axis: int = -1
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        normalize_axis(self.axis, data.rank)
+        return data
+
+    def shifted(self, data: Array) -> Array:
+        x = widen(data)
+        return x - x.max(self.axis, keepdims=True, initial=-np.inf)
+
+    def compute(self, data: Array) -> Array:
+        powers = np.exp(self.shifted(data))
+        powers /= powers.sum(self.axis, keepdims=True)
+        return powers
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
+        return 5 * results[0].size
+
+
+class LogSoftmax(OpDef, name="nn.log_softmax", fusion=Fusion.ANCHOR):
+    operands, examples = Softmax.operands, Softmax.examples
+    axis: int = -1
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        return Softmax(axis=self.axis).infer(rules, data)
+
+    def compute(self, data: Array) -> Array:
+        shifted = Softmax(axis=self.axis).shifted(data)
+        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+
+
+class Normalization(OpDef, fusion=Fusion.ANCHOR):
+    """`gamma` and `beta` lie along `axis`, and apply if `scale` and `center` say so."""
+
+    operands = channel_operands("gamma", "beta")
+    axis: int = 1
+    epsilon: float = 1e-5
+    center: bool = True
+    scale: bool = True
+
+    def infer(self, rules: ShapeRules, data: TensorType, *vectors: TensorType) -> TensorType:
+        require_channels(rules, data, self.axis, *vectors)
+        return data
+
+    def affine(self, x: Array, gamma: Array, beta: Array) -> Array:
+        x = x * along(gamma, self.axis, x.ndim) if self.scale else x
+        return x + along(beta, self.axis, x.ndim) if self.center else x
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
+        return 5 * results[0].size
+
+
+class LayerNorm(Normalization, name="nn.layer_norm"):
+    examples = (Example("f32[n, s, 4]", "f32[4]", "f32[4]", result="f32[n, s, 4]"),)
+    axis = -1
+
+    def compute(self, data: Array, gamma: Array, beta: Array) -> Array:
+        return self.affine(standardize(data, (self.axis,), self.epsilon), gamma, beta)
+
+
+class InstanceNorm(Normalization, name="nn.instance_norm"):
+    operands = (Operand("data", FLOAT, min_rank=3), *Normalization.operands[1:])
+    examples = (Example("f32[n, 2, w]", "f32[2]", "f32[2]", result="f32[n, 2, w]"),)
+
+    def compute(self, data: Array, gamma: Array, beta: Array) -> Array:
+        axes = [axis for axis in range(1, data.ndim) if axis != self.axis % data.ndim]
+        return self.affine(standardize(data, axes, self.epsilon), gamma, beta)
+
+
+class BatchNorm(Normalization, name="nn.batch_norm"):
+    """Inference with the given statistics, which are also the second and third result."""
+
+    operands = channel_operands("gamma", "beta", "moving_mean", "moving_var")
+    examples = (
+        Example("f32[n, c, h]", "f32[c]", "f32[c]", "f32[c]", "f32[c] in 1..2",
+                result=("f32[n, c, h]", "f32[c]", "f32[c]")),
+    )  # fmt: skip
+
+    def infer(self, rules: ShapeRules, data: TensorType, *vectors: TensorType) -> list[TensorType]:  # type: ignore[override]
+        require_channels(rules, data, self.axis, *vectors)
+        return [data, *[data.with_shape((data.shape[self.axis],))] * 2]
+
+    def compute(
+        self, data: Array, gamma: Array, beta: Array, mean: Array, var: Array
+    ) -> list[Array]:
+        deviation = along(np.sqrt(widen(var) + self.epsilon), self.axis, data.ndim)
+        x = (widen(data) - along(mean, self.axis, data.ndim)) / deviation
+        return [self.affine(x, gamma, beta), mean, var]

@@ -1,0 +1,139 @@
+"""Reductions over axes."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
+from xrelay.dialects.dims import Dim, Relation
+from xrelay.dialects.dtypes import BOOL, FLOAT, NUMBER, Array, dtype_name, extremes, widen
+from xrelay.dialects.rules import ShapeRules, normalize_axes
+from xrelay.dialects.types import TensorType
+
+
+class Reduction(OpDef, fusion=Fusion.REDUCE):
+    """No `axis`, or an empty one, means all. `exclude` reduces the axes that are not named."""
+
+    operands = (Operand("data", NUMBER),)
+    examples = (
+        Example("f32[n, m, 3]", axis=(0, -1), result="f32[m]"),
+        Example("f32[n, m]", axis=0, exclude=True, keepdims=True, result="f32[n, 1]"),
+        Example("f32[n, 2]", result="f32[]"),
+        Example("f32[n]", axis=1, error="out of range"),
+    )
+    runtime = ("axis",)
+    axis: tuple[Dim, ...] | None = None
+    keepdims: bool = False
+    exclude: bool = False
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        """The reduced axes, in order."""
+        named = normalize_axes(self.axis or (), rank)
+        return tuple(a for a in range(rank) if not named or (a in named) != self.exclude)
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        if self.axis and not dims.is_static(self.axis):
+            kept = len(self.axis) if self.exclude else data.rank - len(self.axis)
+            return data.with_shape(rules.fresh_shape(data.rank if self.keepdims else kept))
+        axes = self.axes(data.rank)
+        if self.keepdims:
+            return data.with_shape(1 if a in axes else dim for a, dim in enumerate(data.shape))
+        return data.with_shape(dim for a, dim in enumerate(data.shape) if a not in axes)
+
+
+class Sum(Reduction, name="sum"):
+    def compute(self, data: Array) -> Array:
+        return widen(data).sum(self.axes(data.ndim), keepdims=self.keepdims)
+
+    def track(self, *operands: Array) -> Array:
+        return operands[0].sum(self.axes(operands[0].ndim), keepdims=self.keepdims)
+
+
+class Prod(Reduction, name="prod"):
+    def compute(self, data: Array) -> Array:
+        return widen(data).prod(self.axes(data.ndim), keepdims=self.keepdims)
+
+    def track(self, *operands: Array) -> Array:
+        return operands[0].prod(self.axes(operands[0].ndim), keepdims=self.keepdims)
+
+
+class Mean(Reduction, name="mean"):
+    """The mean of no floats is NaN. That of integers truncates."""
+
+    def compute(self, data: Array) -> Array:
+        axes = self.axes(data.ndim)
+        total = widen(data).sum(axes, keepdims=self.keepdims)
+        count = int(np.prod([data.shape[axis] for axis in axes]))
+        if dtype_name(data.dtype) in FLOAT:
+            return total / count
+        return (total - np.fmod(total, max(count, 1))) // max(count, 1)
+
+
+class Max(Reduction, name="max"):
+    """NaN wins. The maximum of nothing is the dtype's least value."""
+
+    operands = (Operand("data", NUMBER | BOOL),)
+
+    def compute(self, data: Array) -> Array:
+        least, _ = extremes(data.dtype)
+        return widen(data).max(self.axes(data.ndim), keepdims=self.keepdims, initial=least)
+
+
+class Min(Reduction, name="min"):
+    """NaN wins. The minimum of nothing is the dtype's greatest value."""
+
+    operands = Max.operands
+
+    def compute(self, data: Array) -> Array:
+        _, most = extremes(data.dtype)
+        return widen(data).min(self.axes(data.ndim), keepdims=self.keepdims, initial=most)
+
+
+class All(Reduction, name="all"):
+    operands = (Operand("data", BOOL),)
+    examples = (Example("bool[n, m]", axis=-1, result="bool[n]"),)
+
+    def compute(self, data: Array) -> Array:
+        return np.asarray(data.all(self.axes(data.ndim), keepdims=self.keepdims))
+
+
+class AnyOf(Reduction, name="any"):
+    operands, examples = All.operands, All.examples
+
+    def compute(self, data: Array) -> Array:
+        return np.asarray(data.any(self.axes(data.ndim), keepdims=self.keepdims))
+
+
+class ArgReduction(Reduction):
+    """The position of the extreme among the reduced elements, in row-major order."""
+
+    examples = (
+        Example("f32[n, m]", axis=-1, result="i32[n]"),
+        Example("f32[n, 2, 3]", axis=(0, 2), select_last_index=True, dtype="int64", result="i64[2]"),
+    )  # fmt: skip
+    find: ClassVar[staticmethod]
+    select_last_index: bool = False
+    dtype: DType = "int32"
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        for axis in self.axes(data.rank) if dims.is_static(self.axis or ()) else ():
+            rules.require(Relation(data.shape[axis], "!=", 0), what="a searched axis is not empty")
+        return super().infer(rules, data).with_dtype(self.dtype or "int32")
+
+    def compute(self, data: Array) -> Array:
+        axes = self.axes(data.ndim)
+        count = int(np.prod([data.shape[axis] for axis in axes]))
+        moved = np.moveaxis(data, axes, range(data.ndim - len(axes), data.ndim))
+        rows = moved.reshape(*moved.shape[: data.ndim - len(axes)], count)
+        last = self.select_last_index
+        found = count - 1 - self.find(rows[..., ::-1], -1) if last else self.find(rows, -1)
+        return np.expand_dims(found, axes) if self.keepdims else found
+
+
+class Argmax(ArgReduction, name="argmax"):
+    find = staticmethod(np.argmax)
+
+
+class Argmin(ArgReduction, name="argmin"):
+    find = staticmethod(np.argmin)

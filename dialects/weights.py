@@ -1,0 +1,145 @@
+"""Constant data: held without a copy, compared bit for bit, and printed exactly."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from xdsl.ir import Data
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from xrelay.dialects.dtypes import FLOAT, INTEGER, Array, dtype_name, numpy_dtype
+from xrelay.dialects.syntax import format_literal, parse_literal
+from xrelay.dialects.types import TensorType, format_shape_and_dtype, parse_shape_and_dtype
+
+INLINE_ELEMENTS = 1024
+"""A larger constant prints as a key, and its bytes go to the weights file."""
+
+_printed: WeakValueDictionary[str, "WeightsAttr"] = WeakValueDictionary()
+"""The live constants that have been printed as keys, so that their text parses in this process."""
+
+
+class WeightsAttr(Data[Array]):
+    """A read-only array. Whoever makes one must not write to the array afterwards.
+
+    A parser finds large constants in its attribute `stored_weights`, a mapping from key to bytes.
+    """
+
+    name = "relay.weights"
+
+    def __init__(self, array: Array) -> None:
+        view = array.astype(object) if array.dtype.kind in "UT" else array.view()
+        view.flags.writeable = False
+        self.__dict__["data"] = view
+
+    @cached_property
+    def type(self) -> TensorType:
+        return TensorType.of(self.data)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.data.size > INLINE_ELEMENTS and self.data.dtype != object
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of the bytes, which names them in a weights file."""
+        return hashlib.sha256(raw_bytes(self.data).data).hexdigest()[:32]
+
+    @cached_property
+    def _fingerprint(self) -> int:
+        sample = self.data.flat[:: self.data.size // 16 + 1]
+        return hash((self.type, tuple(sample) if sample.dtype == object else sample.tobytes()))
+
+    def __hash__(self) -> int:
+        return self._fingerprint
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        if not isinstance(other, WeightsAttr) or hash(self) != hash(other):
+            return False
+        if self.type != other.type or self.data.dtype == object:
+            return self.type == other.type and np.array_equal(self.data, other.data)
+        return np.array_equal(raw_bytes(self.data), raw_bytes(other.data))
+
+    @classmethod
+    def new(cls, params: Any) -> "WeightsAttr":
+        return cls(params)
+
+    def format_contents(self) -> str:
+        if self.is_stored:
+            _printed[self.key] = self
+            return f'stored "{self.key}"'
+        values = _decimal(self.data)
+        if values is None:
+            return f'bytes "{raw_bytes(self.data).tobytes().hex()}"'
+        return format_literal(values if self.data.ndim else values[0])
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.format_contents()} : {format_shape_and_dtype(self.type)}>")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Array:
+        with parser.in_angle_brackets():
+            contents = parse_contents(parser)
+            parser.parse_punctuation(":")
+            return decode_contents(parser, contents, TensorType(*parse_shape_and_dtype(parser)))
+
+
+def raw_bytes(array: Array) -> Array:
+    """The array's bytes in row-major order; a view if it is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _decimal(array: Array) -> tuple[Any, ...] | None:
+    """The elements as short Python values, unless these lose bits, as a NaN's payload does."""
+    flat = array.reshape(-1)
+    if array.dtype == object:
+        return tuple(flat)
+    if dtype_name(array.dtype) in FLOAT:
+        with np.errstate(all="ignore"):
+            values = tuple(float(str(x)) for x in flat)
+    else:
+        values = tuple(flat.tolist())
+    return values if np.array(values, array.dtype).tobytes() == flat.tobytes() else None
+
+
+def parse_contents(parser: AttrParser) -> Any:
+    """Bytes as a uint8 array, or else a literal."""
+    if parser.parse_optional_keyword("bytes"):
+        try:
+            return np.frombuffer(bytes.fromhex(parser.parse_str_literal()), np.uint8)
+        except ValueError:
+            parser.raise_error("expected pairs of hexadecimal digits")
+    if not parser.parse_optional_keyword("stored"):
+        return parse_literal(parser)
+    key = parser.parse_str_literal()
+    stored: Mapping[str, Array] | None = getattr(parser, "stored_weights", None)
+    if stored is not None:
+        return stored[key]
+    if (live := _printed.get(key)) is None:
+        parser.raise_error("this constant is in a weights file; read the module with xrelay")
+    return raw_bytes(live.data)
+
+
+def decode_contents(parser: AttrParser, contents: Any, tensor: TensorType) -> Array:
+    """The array that the text stands for. One value fills the shape, and takes no memory."""
+    dtype = numpy_dtype(tensor.dtype)
+    shape: Any = tensor.shape
+    try:
+        if isinstance(contents, np.ndarray):
+            return contents.view(dtype).reshape(shape)
+        values = np.array(contents, dtype=object)
+        allowed = (int, float) if tensor.dtype in FLOAT else str if dtype.kind == "O" else int
+        if not all(isinstance(value, allowed) for value in values.flat):
+            raise ValueError("an element is of another type")
+        with np.errstate(all="ignore"):
+            array = np.array(contents, dtype)
+        if tensor.dtype in INTEGER and array.tolist() != values.tolist():
+            raise ValueError("an element is out of range")
+        return array.reshape(shape) if array.ndim else np.broadcast_to(array, shape)
+    except (ValueError, TypeError, OverflowError) as error:
+        parser.raise_error(f"the data does not fit <{format_shape_and_dtype(tensor)}>: {error}")

@@ -1,0 +1,1 @@
+"""Transformations of the relay dialect, and the description of a target."""

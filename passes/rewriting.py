@@ -1,0 +1,98 @@
+"""What the passes share: a rewriter that infers types, and rules indexed by their root op."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.functions import enclosing_function
+from xrelay.dialects.tensor_op import TensorOp
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Python's cycle collector rescans a growing module over and over; building it makes no litter."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@dataclass(frozen=True)
+class RelayPass(ModulePass):
+    """An xDSL pass whose work is in `run`."""
+
+    def run(self, module: ModuleOp) -> None:
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with paused_collector():
+            self.run(op)
+
+
+Replacement = SSAValue | Sequence[SSAValue] | None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A local rewrite of the ops of some kinds: op classes, or definitions of tensor ops."""
+
+    roots: tuple[type, ...]
+    rewrite: Callable[..., Replacement]
+
+
+def rule(*roots: type) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Make a rule of `rewrite(op, builder)`, which returns what replaces the op, or None.
+
+    It builds nothing unless it applies. The replacement must have the op's types.
+    """
+    return lambda rewrite: Rule(roots, rewrite)
+
+
+class RuleSet(RewritePattern):
+    """Tries, in order, the rules for an op's kind. New ops take the old op's location."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._rules = list(rules)
+        self._by_class: dict[type, list[Rule]] = {}
+        self._builders: dict[Operation | None, Builder] = {}
+
+    def _rules_for(self, op: Operation) -> list[Rule]:
+        found = self._by_class.get(type(op))
+        if found is None:
+            kinds = (type(op), op.definition) if isinstance(op, TensorOp) else (type(op),)
+            found = [r for r in self._rules if any(issubclass(kind, r.roots) for kind in kinds)]
+            self._by_class[type(op)] = found
+        return found
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        rules = self._rules_for(op)
+        if not rules or op.parent is None:
+            return
+        function = enclosing_function(op)
+        if function not in self._builders:
+            self._builders[function] = Builder(op.parent)
+        builder = self._builders[function]
+        builder.block, builder.before, builder.location = op.parent, op, op.location
+        builder.on_insert = rewriter.handle_operation_insertion
+        for each in rules:
+            replacement = each.rewrite(op, builder)
+            if replacement is not None:
+                values = (replacement,) if isinstance(replacement, SSAValue) else replacement
+                rewriter.replace(op, [], values)
+                return
+
+
+def rewrite_to_fixpoint(pattern: RewritePattern, root: Operation) -> bool:
+    """Apply a pattern until nothing changes, and say whether anything did."""
+    return PatternRewriteWalker(pattern).rewrite_region(root.regions[0])

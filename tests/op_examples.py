@@ -1,0 +1,57 @@
+"""Turns the examples in the op definitions into modules and inputs."""
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.parser import Parser
+
+from xrelay.dialects import dims, functions
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.dtypes import FLOAT, UNSIGNED, numpy_dtype
+from xrelay.dialects.ops import all_definitions
+from xrelay.dialects.types import TensorType, parse_shape_and_dtype, symbols_in, symbols_shown
+
+EXAMPLES = {
+    f"{name}-{index}": (definition, example)
+    for name, definition in all_definitions().items()
+    for index, example in enumerate(definition.examples)
+}
+
+
+def parse_type(text):
+    dtype, _, shape = text.partition(" in ")[0].partition("[")
+    return TensorType(*parse_shape_and_dtype(Parser(Context(), f"[{shape}, {dtype}")))
+
+
+def build(definition, example):
+    """A module that applies the op. Extra parameters bind the symbols that no operand shows."""
+    types = [parse_type(text) for text in example.operands]
+    hidden = sorted(symbols_in(types).difference(symbols_shown(types)))
+    module = ModuleOp([])
+    extra = [TensorType((dims.symbol(name),), "bool") for name in hidden]
+    main = functions.add_function(module, "main", types + extra)
+    block = main.body.block
+    results = Builder(block).apply(definition, *block.args[: len(types)], **example.attributes)
+    functions.finish_function(main, results)
+    return module
+
+
+def random_inputs(module, example, sizes, rng):
+    types = functions.get_function(module).function_type.inputs.data
+    texts = [*example.operands, *[""] * len(types)]
+    return [random_array(t, sizes, rng, text.partition(" in ")[2]) for t, text in zip(types, texts)]
+
+
+def random_array(tensor, sizes, rng, limits=""):
+    shape = [dims.evaluate(dim, sizes) for dim in tensor.shape]
+    if tensor.dtype == "bool":
+        return np.asarray(rng.random(shape) < 0.5)
+    if tensor.dtype == "string":
+        return np.asarray(rng.choice(["a", "B c", "", "é"], shape)).astype(object)
+    low, high = map(int, (limits or ("0..7" if tensor.dtype in UNSIGNED else "-3..3")).split(".."))
+    draw = (
+        rng.uniform(low, high, shape)
+        if tensor.dtype in FLOAT
+        else rng.integers(low, high + 1, shape)
+    )
+    return np.asarray(draw).astype(numpy_dtype(tensor.dtype))
