@@ -1,10 +1,10 @@
 """The call of a global function, which substitutes its dims and type variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Self
 
-from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.dialects.builtin import DictionaryAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser
@@ -25,6 +25,8 @@ from xrelay.dialects.types import (
     same_form,
     substitute_type,
     symbols_in,
+    unreadable_dims,
+    variables_in,
 )
 
 
@@ -46,7 +48,8 @@ class Instance:
             for dim, size in zip(parameter.shape, argument.shape):
                 if (name := dims.symbol_name(dim)) is not None:
                     self.sizes.setdefault(name, size)
-        elif isinstance(parameter, CompoundType) and isinstance(argument, CompoundType):
+        elif isinstance(parameter, CompoundType) and same_form(parameter, argument):
+            assert isinstance(argument, CompoundType)
             for pair in zip(parameter.children, argument.children):
                 self.learn(*pair)
 
@@ -65,6 +68,24 @@ def require_type(rules: ShapeRules, expected: Attribute, found: Attribute, what:
                 require_type(rules, *pair, what)
             return
     raise Error(f"{what} must be {describe_type(expected)}, got {describe_type(found)}")
+
+
+def require_count(expected: Sized, found: Sized, noun: str, owner: str) -> None:
+    if (count := len(expected)) != len(found):
+        verb = "gives" if noun == "result" else "takes"
+        raise Error(f"{owner} {verb} {count} {noun}{'s' * (count != 1)}, got {len(found)}")
+
+
+def require_types(
+    rules: ShapeRules,
+    expected: Sequence[Attribute],
+    found: Sequence[Attribute],
+    noun: str,
+    owner: str,
+) -> None:
+    require_count(expected, found, noun, owner)
+    for index, pair in enumerate(zip(expected, found)):
+        require_type(rules, *pair, f"{noun} {index} of {owner}")
 
 
 class CalleeEffects(MemoryEffect):
@@ -94,7 +115,8 @@ class CallOp(RelayOp):
     """`relay.call @f(%x) {dims = [["m", 2*n]]} : T`.
 
     The arguments' types fix the callee's symbols, and `dims` gives the rest. A symbol that only
-    the callee's results have is decided by the data, and becomes a local of the caller.
+    the callee's results have is decided by the data, and becomes a local of the caller. Likewise
+    `types = attr {A = T}` gives the type variables that no argument fixes.
     """
 
     name = "relay.call"
@@ -102,11 +124,32 @@ class CallOp(RelayOp):
 
     @classmethod
     def of(
-        cls, callee: str, args: Sequence[SSAValue], sizes: Mapping[str, Dim] | None = None
+        cls,
+        callee: str,
+        args: Sequence[SSAValue],
+        sizes: Mapping[str, Dim] | None = None,
+        types: Mapping[str, Attribute] | None = None,
     ) -> Self:
         op = cls.create(operands=args, properties={"callee": SymbolRefAttr(callee)})
         op.set_literal("dims", tuple(sizes.items()) if sizes else None)
+        if types:
+            op.properties["types"] = DictionaryAttr(dict(types))
         return op
+
+    @property
+    def type_arguments(self) -> Mapping[str, Attribute]:
+        found = self.properties.get("types")
+        return found.data if isinstance(found, DictionaryAttr) else {}
+
+    @property
+    def mentioned_symbols(self) -> frozenset[str]:
+        return super().mentioned_symbols | symbols_in(self.type_arguments.values())
+
+    def substitute(self, sizes: Mapping[str, Dim], variables: Mapping[str, Attribute]) -> None:
+        super().substitute(sizes, variables)
+        if given := self.type_arguments:
+            types = {name: substitute_type(each, sizes, variables) for name, each in given.items()}
+            self.properties["types"] = DictionaryAttr(types)
 
     @property
     def callee_name(self) -> str:
@@ -121,7 +164,7 @@ class CallOp(RelayOp):
 
     def instance(self) -> Instance:
         try:
-            instance = Instance(dict(self.literal("dims", ())))
+            instance = Instance(dict(self.literal("dims", ())), dict(self.type_arguments))
         except (TypeError, ValueError):
             raise Error("'dims' must list pairs of a name and a dim") from None
         for parameter, arg in zip(self.callee.function_type.inputs, self.args):
@@ -132,16 +175,19 @@ class CallOp(RelayOp):
         callee, instance = self.callee, self.instance()
         parameters, results = callee.function_type.inputs.data, callee.function_type.outputs.data
         label = f"@{self.callee_name}"
-        if len(parameters) != len(self.args):
-            raise Error(f"{label} takes {len(parameters)} arguments, got {len(self.args)}")
-        for index, (parameter, arg) in enumerate(zip(parameters, self.args)):
-            require_type(rules, instance.apply(parameter), arg.type, f"argument {index} of {label}")
+        expected = [instance.apply(parameter) for parameter in parameters]
+        require_types(rules, expected, [arg.type for arg in self.args], "argument", label)
+        if free := variables_in(results) - instance.variables.keys():
+            raise Error(f"nothing gives the type '{min(free)}' of {label}")
         for name in parameter_symbols(callee):
             if not isinstance(instance.sizes.get(name), Dim):
                 raise Error(f"nothing gives the dim '{name}' of {label}")
         for name in sorted(symbols_in(results) - instance.sizes.keys()):
             instance.sizes[name] = rules.fresh()
-        return [instance.apply(result) for result in results]
+        types = [instance.apply(result) for result in results]
+        if unreadable_dims(types):
+            raise Error(f"the data decides a dim inside a result of {label}; declare it as '?'")
+        return types
 
     def print_head(self, printer: Printer) -> frozenset[str]:
         printer.print_string(" ")

@@ -11,13 +11,14 @@ from xdsl.traits import IsTerminator, MemoryWriteEffect, NoMemoryEffect, Recursi
 from xrelay.dialects import dims
 from xrelay.dialects.attributes import LiteralAttr
 from xrelay.dialects.base import Known, RelayOp, traits_of
+from xrelay.dialects.call import require_types
 from xrelay.dialects.dims import Relation
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.functions import returned
 from xrelay.dialects.rules import Condition, Requirement, ShapeRules
 from xrelay.dialects.syntax import format_relation, parse_relation
-from xrelay.dialects.types import TensorType, describe_types
+from xrelay.dialects.types import TensorType, describe_types, unreadable_dims
 from xrelay.dialects.weights import WeightsAttr, decode_contents, parse_contents
 
 
@@ -118,6 +119,14 @@ class GuardOp(RelayOp):
         return {"condition": LiteralAttr(tuple(cases))}
 
 
+class DeclaresYield(RelayOp):
+    """An op that says what its body yields. The guards for that belong inside the body."""
+
+    @property
+    def yield_types(self) -> Sequence[Attribute]:
+        raise NotImplementedError
+
+
 class YieldOp(RelayOp):
     """`relay.yield(%a, %b)`: the results of a nested body."""
 
@@ -125,6 +134,8 @@ class YieldOp(RelayOp):
     traits = traits_of(IsTerminator(), NoMemoryEffect())
 
     def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
+        if isinstance(owner := self.parent_op(), DeclaresYield):
+            require_types(rules, owner.yield_types, self.operand_types, "result", "the function")
         return ()
 
 
@@ -142,7 +153,11 @@ def join_bodies(op: Operation, rules: ShapeRules, when: Relation | None = None) 
         raise Error(f"the branches give ({') and ('.join(map(describe_types, options))})")
     inner = (each for block in blocks for each in block.ops if isinstance(each, RelayOp))
     hidden = frozenset[str]().union(*(each.bound_symbols for each in inner if each.binds))
-    return [rules.join(column, hidden, when) for column in zip(*options)]
+    joined = [rules.join(column, hidden, when) for column in zip(*options)]
+    if unreadable_dims(joined):
+        found = " and ".join(map(describe_types, options))
+        raise Error(f"the branches give {found}; declare the dims that differ as '?'")
+    return joined
 
 
 class IfOp(RelayOp):

@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.func import Func
 from xdsl.ir import Dialect
 
-from xrelay.dialects import call, core  # noqa: F401
+from xrelay.dialects import call, core, language  # noqa: F401
 from xrelay.dialects.attributes import LiteralAttr
 from xrelay.dialects.base import OPS
 from xrelay.dialects.ops import all_definitions

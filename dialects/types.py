@@ -71,10 +71,14 @@ def parse_shape_and_dtype(parser: AttrParser) -> tuple[Shape, str]:
     if any(isinstance(dim, int) and dim < 0 for dim in shape):
         parser.raise_error("a dim cannot be negative")
     parser.parse_punctuation(",")
+    return tuple(shape), parse_dtype(parser)
+
+
+def parse_dtype(parser: AttrParser) -> str:
     spelling = parser.parse_optional_keyword_in(_DTYPES)
     if spelling is None:
         parser.raise_error("expected a dtype such as f32, i64, u8 or bool")
-    return tuple(shape), _DTYPES[spelling]
+    return _DTYPES[spelling]
 
 
 def format_shape_and_dtype(tensor: TensorType) -> str:
@@ -134,6 +138,14 @@ class TypeVariable(Data[str], TypeAttribute):
             printer.print_identifier_or_string_literal(self.data)
 
 
+def unreadable_dims(types: Sequence[Attribute]) -> bool:
+    """Whether the data decides a dim of these inferred types that no value of them need show."""
+    if all(isinstance(each, TensorType) for each in types):
+        return False
+    shown = {dim for tensor in tensors_shown(types) for dim in tensor.shape}
+    return any(dims.is_opaque(d) and d not in shown for t in tensors_in(types) for d in t.shape)
+
+
 def same_form(a: Attribute, b: Attribute) -> bool:
     """Whether two types are compound and differ in their children at most."""
     return (
@@ -151,13 +163,29 @@ def tensor_type(value: SSAValue) -> TensorType:
     return found
 
 
+def parts_of(types: Iterable[Attribute]) -> Iterator[Attribute]:
+    """These types and every type in them, at any depth."""
+    for each in types:
+        yield each
+        if isinstance(each, CompoundType):
+            yield from parts_of(each.children)
+
+
 def tensors_in(types: Iterable[Attribute]) -> Iterator[TensorType]:
-    """Every tensor type in these types, at any depth."""
+    return (part for part in parts_of(types) if isinstance(part, TensorType))
+
+
+def variables_in(types: Iterable[Attribute]) -> frozenset[str]:
+    return frozenset(part.data for part in parts_of(types) if isinstance(part, TypeVariable))
+
+
+def tensors_shown(types: Iterable[Attribute]) -> Iterator[TensorType]:
+    """The tensors that every value of these types has: not those of a list, which may be empty."""
     for each in types:
         if isinstance(each, TensorType):
             yield each
-        elif isinstance(each, CompoundType):
-            yield from tensors_in(each.children)
+        elif isinstance(each, TupleType):
+            yield from tensors_shown(each.children)
 
 
 def symbols_in(types: Iterable[Attribute]) -> frozenset[str]:
@@ -166,12 +194,7 @@ def symbols_in(types: Iterable[Attribute]) -> frozenset[str]:
 
 def symbols_shown(types: Iterable[Attribute]) -> list[str]:
     """The symbols whose size can be read off values of these types: bare dims of their tensors."""
-    names: dict[str | None, None] = {}
-    for each in types:
-        if isinstance(each, TensorType):
-            names.update(dict.fromkeys(map(dims.symbol_name, each.shape)))
-        elif isinstance(each, TupleType):
-            names.update(dict.fromkeys(symbols_shown(each.children)))
+    names = dict.fromkeys(dims.symbol_name(d) for each in tensors_shown(types) for d in each.shape)
     return [name for name in names if name is not None]
 
 

@@ -1,0 +1,117 @@
+"""Ops that change what a type says of a value's dims, and leave the value as it is."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, SSAValue
+from xdsl.traits import NoMemoryEffect
+
+from xrelay.dialects.base import traits_of
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.errors import Error
+from xrelay.dialects.functions import enclosing_module
+from xrelay.dialects.language.base import LanguageOp, TypedOp
+from xrelay.dialects.language.data import definition_of
+from xrelay.dialects.language.types import DataType, FnType, RefType, UnsizedType
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import (
+    CompoundType,
+    TensorType,
+    TupleType,
+    describe_type,
+    parts_of,
+    same_form,
+    variables_in,
+)
+
+DimPair = tuple[Dim | None, Dim | None]
+
+
+class AscribeOp(TypedOp):
+    """`%y = relay.ascribe(%x) : T`: the value, with a type that differs from its own only in dims.
+
+    A dim that becomes `?` is forgotten. Any other that differs is checked when the op runs.
+    """
+
+    name = "relay.ascribe"
+    traits = traits_of(NoMemoryEffect())
+
+    @classmethod
+    def of(cls, value: SSAValue, target: Attribute) -> Self:
+        return cls.create(operands=(value,), properties={"type": target})
+
+    @property
+    def checks(self) -> list[tuple[Dim | None, Dim]]:
+        """Each dim of the operand's type, None if forgotten, that must equal one of the result's."""
+        pairs = self._pairs(self.exactly(1)[0].type, self.type, fixed=False)
+        return [
+            (found, wanted) for found, wanted in pairs if wanted is not None and found != wanted
+        ]
+
+    def _pairs(self, found: Attribute, wanted: Attribute, fixed: bool) -> Iterator[DimPair]:
+        """Where values can also flow in, the type is `fixed`: its `?` dims must stay as they are."""
+        if found == wanted:
+            return
+        if isinstance(found, TensorType | UnsizedType) and isinstance(
+            wanted, TensorType | UnsizedType
+        ):
+            pairs = list(zip(found.shape, wanted.shape))
+            fits = (found.dtype, len(found.shape)) == (wanted.dtype, len(wanted.shape))
+            if fits and not (fixed and any((a is None) != (b is None) for a, b in pairs)):
+                yield from pairs
+                return
+        elif isinstance(wanted, CompoundType) and same_form(wanted, found):
+            assert isinstance(found, CompoundType)
+            fixed = fixed or _takes_values_in(enclosing_module(self), wanted)
+            for pair in zip(found.children, wanted.children):
+                yield from self._pairs(*pair, fixed)
+            return
+        source = describe_type(self.args[0].type)
+        raise Error(f"expected {describe_type(self.type)}, got {source}")
+
+    def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
+        for found, wanted in self.checks:
+            if found is not None:
+                rules.equal(found, wanted, "the value has the declared shape")
+        return (self.type,)
+
+
+def _takes_values_in(module: ModuleOp, target: CompoundType) -> bool:
+    """Whether a value of the type may hold a reference or a function that sees its children."""
+    if not isinstance(target, DataType):
+        return isinstance(target, FnType | RefType)
+    seen, pending = {target.tag}, [target]
+    while pending:
+        rows = definition_of(module, pending.pop()).constructors.values()
+        for part in parts_of(field for row in rows for field in row):
+            if isinstance(part, FnType | RefType) and variables_in((part,)):
+                return True
+            if isinstance(part, DataType) and part.children and part.tag not in seen:
+                seen.add(part.tag)
+                pending.append(part)
+    return False
+
+
+class OpenOp(LanguageOp):
+    """`%y = relay.open(%x)`: binds a local to each `?` dim of a tensor, or of a tuple's tensors."""
+
+    name = "relay.open"
+    traits = traits_of(NoMemoryEffect())
+
+    def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
+        def opened(target: Attribute) -> Attribute:
+            if isinstance(target, UnsizedType):
+                shape = (rules.fresh() if dim is None else dim for dim in target.shape)
+                return TensorType(shape, target.dtype)
+            if isinstance(target, TupleType):
+                return target.with_children(map(opened, target.children))
+            return target
+
+        return (opened(self.exactly(1)[0].type),)
+
+
+def can_open(target: Attribute) -> bool:
+    if isinstance(target, TupleType):
+        return any(map(can_open, target.children))
+    return isinstance(target, UnsizedType)
