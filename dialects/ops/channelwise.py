@@ -1,0 +1,70 @@
+"""Layers that work on or across channels: parametric ReLU and local response normalisation."""
+
+import numpy as np
+
+from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
+from xrelay.dialects.dtypes import FLOAT, NUMBER, Array, widen
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops.normalization import along, require_channels
+from xrelay.dialects.ops.windows import Window, window_taps
+from xrelay.dialects.rules import ShapeRules, normalize_axis
+from xrelay.dialects.types import TensorType
+
+
+class PRelu(OpDef, name="nn.prelu", fusion=Fusion.BROADCAST):
+    """`alpha` is a vector along `axis`. With `axis=None`, as in ONNX, it broadcasts to the data."""
+
+    operands = (Operand("data", NUMBER), Operand("alpha", like="data"))
+    examples = (
+        Example("f32[n, c, 2]", "f32[c]", result="f32[n, c, 2]"),
+        Example("f32[n, 3, 2]", "f32[3, 1]", axis=None, result="f32[n, 3, 2]"),
+        Example("f32[n, 3]", "f32[2]", error="for each channel"),
+    )
+    axis: int | None = 1
+
+    def infer(self, rules: ShapeRules, data: TensorType, alpha: TensorType) -> TensorType:
+        if self.axis is None:
+            rules.broadcast_to(alpha.shape, data.shape)
+        elif alpha.rank != 1:
+            raise Error(f"operand 'alpha' must be a vector, got rank {alpha.rank}")
+        else:
+            require_channels(rules, data, self.axis, alpha)
+        return data
+
+    def compute(self, data: Array, alpha: Array) -> Array:
+        slope = alpha if self.axis is None else along(alpha, self.axis, data.ndim)
+        return np.where(data < 0, data * slope, data)
+
+
+class Lrn(OpDef, name="nn.lrn"):
+    """`data / (bias + alpha * mean of squares) ** beta`, over `size` neighbours along `axis`.
+
+    An even window has its extra neighbour before the element in Relay, and with `lean_forward`
+    after it, as in ONNX.
+    """
+
+    operands = (Operand("data", FLOAT, min_rank=1),)
+    examples = (
+        Example("f32[n, c, 2, 2]", size=3, result="f32[n, c, 2, 2]"),
+        Example("f32[n, c]", size=0, error="1 or more"),
+    )
+    size: int = 5
+    axis: int = 1
+    bias: float = 2.0
+    alpha: float = 1e-4
+    beta: float = 0.75
+    lean_forward: bool = False
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        normalize_axis(self.axis, data.rank)
+        if self.size < 1:
+            raise Error("'size' must be 1 or more")
+        return data
+
+    def compute(self, data: Array) -> Array:
+        x = np.moveaxis(widen(data), self.axis, -1)
+        before, channels = (self.size - self.lean_forward) // 2, x.shape[-1]
+        window = Window(channels, self.size, 1, 1, before, self.size - 1 - before, channels)
+        squares = sum(window_taps(x * x, [window], 0))
+        scaled = x / (self.bias + self.alpha / self.size * squares) ** self.beta
+        return np.moveaxis(scaled, -1, self.axis)
