@@ -1,0 +1,74 @@
+"""Reductions."""
+
+from collections.abc import Callable
+
+from xdsl.ir import SSAValue
+
+from xrelay.dialects.dtypes import FLOAT
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops import elementwise, reduce
+from xrelay.dialects.types import tensor_type
+from xrelay.formats.onnx.node import Node
+from xrelay.formats.onnx.registry import converts, twin
+
+for _name, _definition in (("ArgMax", reduce.Argmax), ("ArgMin", reduce.Argmin)):
+    twin(_name, _definition, {"dtype": "int64"},
+         axis="axis", keepdims="keepdims", select_last_index="select_last_index")  # fmt: skip
+
+_PLAIN = {
+    "ReduceMax": reduce.Max,
+    "ReduceMean": reduce.Mean,
+    "ReduceMin": reduce.Min,
+    "ReduceProd": reduce.Prod,
+    "ReduceSum": reduce.Sum,
+}
+
+
+def _reducer(node: Node) -> Callable[..., SSAValue]:
+    """A function that applies a reduction over the node's axes."""
+    axes = node.argument("axes", ())
+    count = tensor_type(axes).size if isinstance(axes, SSAValue) else len(axes)
+    if not isinstance(count, int):
+        raise Error("the number of axes must be known before the program runs")
+
+    def apply(kind: type[reduce.Reduction], data: SSAValue, keepdims: bool = False) -> SSAValue:
+        if count == 0 and node.attribute("noop_with_empty_axes"):
+            return data
+        keepdims = keepdims or node.attribute("keepdims")
+        return node.emit(kind, data, axis=axes if count else None, keepdims=keepdims)
+
+    return apply
+
+
+@converts(*_PLAIN)
+def plain(node: Node) -> SSAValue:
+    return _reducer(node)(_PLAIN[node.op_type], node[0])
+
+
+def widened(node: Node, value: SSAValue) -> SSAValue:
+    """The value in a float dtype that is wide enough for sums of its squares or powers."""
+    dtype = tensor_type(value).dtype
+    return node.cast(value, "float32" if dtype in FLOAT and dtype != "float64" else "float64")
+
+
+@converts("ReduceL1")
+def l1(node: Node) -> SSAValue:
+    return _reducer(node)(reduce.Sum, node.emit(elementwise.Abs, node[0]))
+
+
+@converts("ReduceSumSquare")
+def sum_square(node: Node) -> SSAValue:
+    return _reducer(node)(reduce.Sum, node.emit(elementwise.Multiply, node[0], node[0]))
+
+
+@converts("ReduceL2")
+def l2(node: Node) -> SSAValue:
+    data = widened(node, node[0])
+    total = _reducer(node)(reduce.Sum, node.emit(elementwise.Multiply, data, data))
+    return node.cast(node.emit(elementwise.Sqrt, total), node.dtype())
+
+
+@converts("ReduceLogSum")
+def log_sum(node: Node) -> SSAValue:
+    total = _reducer(node)(reduce.Sum, widened(node, node[0]))
+    return node.cast(node.emit(elementwise.Log, total), node.dtype())

@@ -1,0 +1,279 @@
+"""Converts the nodes of a graph, a subgraph or a function body, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.errors import Error, describe_location, node_location
+from xrelay.dialects.types import TensorType
+from xrelay.dialects.weights import WeightsAttr
+from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
+from xrelay.formats.onnx.node import Node
+from xrelay.formats.onnx.registry import CONVERTERS
+from xrelay.formats.onnx.schemas import (
+    Signature,
+    body_opsets,
+    canonical_domain,
+    find_signature,
+    function_body,
+)
+from xrelay.formats.onnx.structure import (
+    Functions,
+    function_key,
+    in_order,
+    names_read,
+    node_name,
+    opsets_of,
+)
+from xrelay.formats.onnx.tensors import TensorReader, element_code
+
+DEEPEST_NESTING = 64
+MOST_EXPANDED_NODES = 2_000_000
+"""Functions that call each other can describe more nodes than any machine holds."""
+_MALFORMED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
+
+
+@dataclass
+class Model:
+    """What all the scopes of one model share."""
+
+    module: ModuleOp
+    read_tensor: TensorReader
+    functions: Functions
+    constants: list[Operation] = field(default_factory=list)
+    expanded_nodes: int = 0
+
+
+class Subgraph(NamedTuple):
+    """A graph attribute, with the scope in which it is written."""
+
+    proto: GraphProto
+    scope: Scope
+
+
+@dataclass
+class Scope:
+    """The values that names stand for. A constant stays a `WeightsAttr` until something reads it,
+    so that each function that reads it gets its own op."""
+
+    model: Model
+    builder: Builder
+    opsets: Mapping[str, int]
+    parent: Scope | None = None
+    values: dict[str, Any] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """The attributes of the call whose function body this is."""
+    call: str = ""
+    """The name of that call's node, which the ops of the body take as their location."""
+    depth: int = 0
+    placed: dict[str, SSAValue] = field(default_factory=dict)
+
+    def nested(self, **changes: Any) -> Scope:
+        if self.depth >= DEEPEST_NESTING:
+            raise Error(f"functions and subgraphs nest more than {DEEPEST_NESTING} deep")
+        fresh = {"parent": self, "values": {}, "placed": {}, "depth": self.depth + 1}
+        return replace(self, **fresh | changes)
+
+    # Names
+
+    def find(self, name: str) -> Any:
+        scope: Scope | None = self
+        while scope is not None:
+            if name in scope.values:
+                return scope.values[name]
+            scope = scope.parent
+        raise Error(f"nothing defines the value '{name}'")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.values or (self.parent is not None and name in self.parent)
+
+    def value(self, name: str) -> Any:
+        found = self.find(name)
+        if not isinstance(found, WeightsAttr):
+            return found
+        if name not in self.placed:
+            self.placed[name] = self.place_constant(found)
+        return self.placed[name]
+
+    def place_constant(self, data: Any, dtype: str | None = None) -> SSAValue:
+        value = self.builder.constant(data, dtype)
+        self.model.constants.append(value.owner)  # type: ignore[arg-type]
+        return value
+
+    # Graphs
+
+    def define_initializers(self, graph: GraphProto, raw: Mapping[str, Any]) -> None:
+        read = self.model.read_tensor
+        for tensor in graph.initializer:
+            self.values[tensor.name] = WeightsAttr(read(tensor, raw.get(tensor.name)))
+        for sparse in graph.sparse_initializer:
+            self.values[sparse.values.name] = WeightsAttr(read.densify(sparse))
+
+    def run_subgraph(self, graph: GraphProto, inputs: Sequence[Any]) -> list[Any]:
+        """Convert a graph in this scope, which must be new, and return its outputs."""
+        self.define_initializers(graph, {})
+        names = [each.name for each in graph.input]
+        if len(names) != len(inputs):
+            names = [name for name in names if name not in self.values]
+        if len(names) != len(inputs):
+            raise Error(f"graph '{graph.name}' must take {len(inputs)} inputs, not {len(names)}")
+        self.values.update(zip(names, inputs))
+        self.convert_all(graph.node)
+        return [self.value(output.name) for output in graph.output]
+
+    def convert_all(self, nodes: Sequence[NodeProto]) -> None:
+        location = self.builder.location
+        for index, node in enumerate(nodes):
+            if not all(name in self for name in names_read(node)):
+                for each in in_order(nodes[index:], self.values):
+                    self.convert(each)
+                break
+            self.convert(node)
+        self.builder.location = location
+
+    # Nodes
+
+    def convert(self, proto: NodeProto) -> None:
+        location = self.builder.location = node_location(self.call or node_name(proto))
+        try:
+            results = self._results(proto)
+            results = results if isinstance(results, Sequence) else (results,)
+            for index, name in enumerate(proto.output):
+                if not name:
+                    continue
+                if index >= len(results) or results[index] is None:
+                    raise Error(f"output {index} ('{name}') is not supported")
+                if name in self.values:
+                    raise Error(f"the value '{name}' is defined twice")
+                self.values[name] = results[index]
+        except (Error, *_MALFORMED) as error:
+            if " at node '" in str(error):
+                raise
+            cause = error if isinstance(error, Error) else f"the node is malformed ({error})"
+            raise Error(f"{proto.op_type} at {describe_location(location)}: {cause}") from error
+
+    def _results(self, proto: NodeProto) -> Any:
+        attributes = {}
+        for attribute in proto.attribute:
+            if not attribute.ref_attr_name:
+                attributes[attribute.name] = self.decode(attribute)
+            elif attribute.ref_attr_name in self.arguments:
+                attributes[attribute.name] = self.arguments[attribute.ref_attr_name]
+        functions = self.model.functions
+        if functions and (function := functions.get(function_key(proto))) is not None:
+            defaults = {each.name: self.decode(each) for each in function.attribute_proto}
+            inner = f"{self.call}/" if self.call else ""
+            return self._expand(function, proto, defaults | attributes, inner + node_name(proto))
+        domain, op_type = canonical_domain(proto.domain), proto.op_type
+        if domain not in self.opsets:
+            raise Error(f"the model imports no opset of the domain '{domain or 'ai.onnx'}'")
+        signature = find_signature(domain, op_type, self.opsets[domain])
+        inputs = [self.value(name) if name else None for name in proto.input]
+        if signature.schema is not None:
+            _check_node(signature, proto, inputs, attributes)
+        elif not domain:
+            raise Error(f"opset {self.opsets[domain]} has no such op")
+        node = Node(proto, self, self.opsets[domain], signature, inputs, attributes)
+        converter = CONVERTERS.get((domain, op_type))
+        results = NotImplemented if converter is None else converter(node)
+        return self._expand_standard(node) if results is NotImplemented else results
+
+    def _expand_standard(self, node: Node) -> list[Any]:
+        schema = node.signature.schema
+        if schema is None or not body_opsets(schema):
+            raise Error("the op is not supported")
+        attributes = {name: node.attribute(name) for name in node.signature.defaults}
+        attributes |= node.attributes
+        call = NodeProto()
+        call.CopyFrom(node.proto)
+        del call.attribute[:]
+        for name, value in attributes.items():
+            kind: Any = node.signature.attribute_types[name]
+            given = value.proto if isinstance(value, Subgraph) else value
+            call.attribute.append(helper.make_attribute(name, given, attr_type=kind))
+        body = function_body(schema, call, [_type_proto(value) for value in node.inputs])
+        name = self.call or node_name(call)
+        return self._expand(body, call, attributes, name, parent=self)
+
+    def _expand(
+        self,
+        function: FunctionProto,
+        call: NodeProto,
+        attributes: Mapping[str, Any],
+        name: str,
+        parent: Scope | None = None,
+    ) -> list[Any]:
+        self.model.expanded_nodes += len(function.node)
+        if self.model.expanded_nodes > MOST_EXPANDED_NODES:
+            raise Error(f"the functions expand to more than {MOST_EXPANDED_NODES} nodes")
+        if len(call.input) > len(function.input):
+            raise Error(f"the function takes {len(function.input)} inputs, got {len(call.input)}")
+        opsets = {**self.opsets, **opsets_of(function.opset_import)}
+        scope = self.nested(parent=parent, opsets=opsets, arguments=attributes, call=name)
+        scope.values.update(dict.fromkeys(function.input))
+        scope.values.update((p, self.find(a)) for p, a in zip(function.input, call.input) if a)
+        scope.placed.update((p, self.value(a)) for p, a in zip(function.input, call.input) if a)
+        scope.convert_all(function.node)
+        return [
+            scope.find(o) if wanted else None for o, wanted in zip(function.output, call.output)
+        ]
+
+    def decode(self, attribute: AttributeProto) -> Any:
+        """An attribute's value in Python."""
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
+            case AttributeProto.STRING:
+                return attribute.s.decode()
+            case AttributeProto.STRINGS:
+                return tuple(each.decode() for each in attribute.strings)
+            case AttributeProto.TENSOR:
+                return self.model.read_tensor(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self.model.read_tensor.densify(attribute.sparse_tensor)
+            case AttributeProto.GRAPH:
+                return Subgraph(attribute.g, self)
+            case AttributeProto.TYPE_PROTO:
+                return attribute.tp
+        raise Error(f"attribute '{attribute.name}' is of a kind that is not supported")
+
+
+def _check_node(
+    signature: Signature, proto: NodeProto, inputs: list[Any], attributes: Mapping[str, Any]
+) -> None:
+    while len(inputs) > signature.most_inputs and inputs[-1] is None:
+        inputs.pop()
+    if not signature.required_inputs <= len(inputs) <= signature.most_inputs:
+        raise Error(f"takes the inputs ({', '.join(signature.inputs)}), got {len(inputs)}")
+    for attribute in proto.attribute:
+        name = attribute.name
+        expected = signature.attribute_types.get(name)
+        if expected is None and not name.startswith("_"):
+            raise Error(f"has no attribute '{name}' in this opset")
+        if expected not in (None, attribute.type) and not attribute.ref_attr_name:
+            kind = AttributeProto.AttributeType.Name(expected)  # type: ignore[arg-type]
+            raise Error(f"attribute '{name}' must be of type {kind}")
+    for name in signature.required_attributes:
+        if name not in attributes:
+            raise Error(f"needs the attribute '{name}'")
+
+
+def _type_proto(value: Any) -> TypeProto:
+    tensor = getattr(value, "type", None)
+    if not isinstance(tensor, TensorType):
+        return TypeProto()
+    shape = [dim if isinstance(dim, int) else str(dim) for dim in tensor.shape]
+    return helper.make_tensor_type_proto(element_code(tensor.dtype), shape)

@@ -1,0 +1,104 @@
+"""The types of a model's inputs, from what the file declares and what the caller says."""
+
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from onnx import TypeProto, ValueInfoProto
+from xdsl.ir import Attribute
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim, Expr
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.types import TensorType
+from xrelay.formats.onnx.tensors import element_dtype
+
+Shapes = Mapping[str, Sequence[Any]]
+
+_PLACEHOLDER = re.compile(r"|[?*_]|-1|none|null|unk|unknown|dyn|dynamic", re.IGNORECASE)
+"""What exporters write for "any size". Two such dims need not be equal."""
+
+
+def input_types(inputs: Sequence[ValueInfoProto], shapes: Shapes) -> list[Attribute]:
+    names = [each.name for each in inputs]
+    for name in shapes:
+        if name not in names:
+            raise Error(f"shapes: there is no input '{name}'{suggestion(name, names)}")
+    if len(set(names)) < len(names):
+        raise Error(f"two inputs are named '{max(names, key=names.count)}'")
+    reader = _TypeReader(inputs, shapes)
+    types = []
+    for each in inputs:
+        try:
+            types.append(reader.read(each.name, each.type))
+        except Error as error:
+            raise Error(f"input '{each.name}': {error}") from None
+    return types
+
+
+class _TypeReader:
+    """A size that the caller gives for a named dim holds for that name in all inputs."""
+
+    def __init__(self, inputs: Sequence[ValueInfoProto], shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._taken = {d.dim_param for each in inputs for d in each.type.tensor_type.shape.dim}
+        self._named: dict[str, Dim] = {}
+        for each in inputs:
+            given = shapes.get(each.name)
+            for dim, size in zip(each.type.tensor_type.shape.dim, _entries(given)):
+                if isinstance(size, Integral) and int(size) >= 0:
+                    self._named.setdefault(dim.dim_param, int(size))
+
+    def read(self, name: str, declared: TypeProto) -> Attribute:
+        kind = declared.WhichOneof("value")
+        if kind != "tensor_type":
+            raise Error(f"its type, {kind or 'none'}, is not supported")
+        return self._tensor(name, declared.tensor_type)
+
+    def _tensor(self, name: str, declared: TypeProto.Tensor) -> TensorType:
+        dtype, given = element_dtype(declared.elem_type), self._shapes.get(name)
+        shape = [self._dim(name, axis, dim) for axis, dim in enumerate(declared.shape.dim)]
+        if given is None:
+            if not declared.HasField("shape"):
+                raise Error(f"the model does not give its rank; pass shapes={{{name!r}: (...)}}")
+            return TensorType(shape, dtype)
+        if not isinstance(given, tuple | list):
+            raise Error(f"its shape must be a tuple, got {given!r}")
+        if declared.HasField("shape") and len(given) != len(shape):
+            raise Error(f"it has shape {dims.format_shape(shape)}, so cannot be {list(given)}")
+        return TensorType((self._given(name, axis, size) for axis, size in enumerate(given)), dtype)
+
+    def _dim(self, name: str, axis: int, dim: Any) -> Dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        if _PLACEHOLDER.fullmatch(dim.dim_param):
+            return self._fresh(name, axis)
+        return self._named.get(dim.dim_param, self._symbol(dim.dim_param))
+
+    def _given(self, name: str, axis: int, size: Any) -> Dim:
+        if size is None or size == -1:
+            return self._fresh(name, axis)
+        if isinstance(size, str) and size:
+            return self._symbol(size)
+        if isinstance(size, Expr):
+            return size
+        if isinstance(size, Integral) and int(size) >= 0:
+            return int(size)
+        raise Error(f"{size!r} is not a size or the name of a dim")
+
+    def _symbol(self, name: str) -> Dim:
+        """A leading ? or ! marks the dialect's own symbols."""
+        return dims.symbol(f"_{name}" if name[0] in "?!" else name)
+
+    def _fresh(self, name: str, axis: int) -> Dim:
+        stem = re.sub(r"\W+", "_", name, flags=re.ASCII)
+        symbol = f"{stem}_{axis}"
+        while symbol in self._taken:
+            symbol += "_"
+        self._taken.add(symbol)
+        return dims.symbol(symbol)
+
+
+def _entries(shape: Any) -> Sequence[Any]:
+    return shape if isinstance(shape, tuple | list) else ()

@@ -1,0 +1,97 @@
+"""Reads a model's file.
+
+Parsing a binary file whole would hold each weight three times: in the file's bytes, in the message
+and in its array. So the large initializers are read straight into arrays, and protobuf parses the
+rest.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx.parser
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, TensorProto
+
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.errors import Error
+
+_LARGE = 4096
+_VARINT, _DELIMITED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+
+
+def read_model(path: Path) -> tuple[ModelProto, dict[str, Array]]:
+    """The model, and the bytes that were taken out of its initializers, by name."""
+    try:
+        if path.suffix == ".onnxtxt":
+            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
+        with path.open("rb") as file:
+            return _Splitter(file).split()
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError:
+        raise Error(f"{path} is truncated, or is not an ONNX model") from None
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        (cause,) = error.args if len(error.args) == 1 else (error,)
+        text = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
+        raise Error(f"{path} is not valid ONNX text: {' '.join(text.split())[:300]}") from None
+
+
+class _Splitter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def split(self) -> tuple[ModelProto, dict[str, Array]]:
+        model, weights = ModelProto(), {}
+        size = os.fstat(self._file.fileno()).st_size
+        rest, graph_rest = bytearray(), bytearray()
+        for graph_end in self._large_fields(size, ModelProto.GRAPH_FIELD_NUMBER, rest):
+            for end in self._large_fields(
+                graph_end, GraphProto.INITIALIZER_FIELD_NUMBER, graph_rest
+            ):
+                tensor, header, raw = model.graph.initializer.add(), bytearray(), None
+                for raw_end in self._large_fields(end, TensorProto.RAW_DATA_FIELD_NUMBER, header):
+                    raw = np.empty(raw_end - self._file.tell(), np.uint8)
+                    if self._file.readinto(raw.data) != len(raw):  # type: ignore[attr-defined]
+                        raise DecodeError
+                tensor.ParseFromString(bytes(header))
+                if raw is not None:
+                    weights[tensor.name] = raw
+            model.graph.MergeFromString(bytes(graph_rest))
+            graph_rest.clear()
+        model.MergeFromString(bytes(rest))
+        return model, weights
+
+    def _large_fields(self, end: int, number: int, rest: bytearray) -> Iterator[int]:
+        """Walk a message. Stop at the contents of each large field of this number, which the caller
+        reads up to the offset that is yielded. The other fields are copied to `rest`."""
+        file = self._file
+        while file.tell() < end:
+            head = bytearray()
+            field, kind = divmod(self._varint(head), 8)
+            if kind in _FIXED_WIDTHS:
+                length = _FIXED_WIDTHS[kind]
+            elif kind in (_VARINT, _DELIMITED):
+                length = self._varint(head) * (kind == _DELIMITED)
+            else:
+                raise DecodeError
+            if (stop := file.tell() + length) > end:
+                raise DecodeError
+            if field == number and length >= _LARGE:
+                yield stop
+            else:
+                rest += head + file.read(length)
+
+    def _varint(self, copy: bytearray) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            if not (byte := self._file.read(1)):
+                break
+            copy += byte
+            value |= (byte[0] & 127) << shift
+            if byte[0] < 128:
+                return value
+        raise DecodeError

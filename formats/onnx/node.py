@@ -1,0 +1,153 @@
+"""One ONNX node as its converter sees it, with the means to emit relay ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import NodeProto
+from xdsl.ir import SSAValue
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dims import Shape
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops.elementwise import Cast
+from xrelay.dialects.ops.reshape import Reshape
+from xrelay.dialects.types import TensorType, tensor_type
+from xrelay.formats.onnx.schemas import Signature
+from xrelay.formats.onnx.tensors import element_dtype
+
+if TYPE_CHECKING:
+    from xrelay.formats.onnx.graph import Scope
+
+
+class Node:
+    """`node[i]` is a tensor input that must be there; an omitted one is None in `inputs`."""
+
+    def __init__(
+        self,
+        proto: NodeProto,
+        scope: Scope,
+        opset: int,
+        signature: Signature,
+        inputs: list[Any],
+        attributes: dict[str, Any],
+    ) -> None:
+        self.proto, self.scope, self.opset, self.signature = proto, scope, opset, signature
+        self.inputs, self.builder = inputs, scope.builder
+        self.attributes = attributes
+        """Those that the node gives: numbers, str, arrays, subgraphs, or tuples of these."""
+
+    @property
+    def op_type(self) -> str:
+        return self.proto.op_type
+
+    # Reading the node
+
+    def __getitem__(self, index: int) -> SSAValue:
+        value = self.optional(index)
+        if value is None:
+            raise Error(f"input {index} is missing")
+        return value
+
+    def optional(self, index: int) -> SSAValue | None:
+        value = self.inputs[index] if index < len(self.inputs) else None
+        if value is not None and not isinstance(getattr(value, "type", None), TensorType):
+            raise Error(f"input {index} must be a tensor")
+        return value
+
+    @property
+    def tensors(self) -> list[SSAValue]:
+        """All inputs of a variadic op."""
+        return [self[index] for index in range(len(self.inputs))]
+
+    def shape(self, index: int = 0) -> Shape:
+        return tensor_type(self[index]).shape
+
+    def rank(self, index: int = 0) -> int:
+        return len(self.shape(index))
+
+    def dtype(self, index: int = 0) -> str:
+        return tensor_type(self[index]).dtype
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """The node's value, or else the default of its opset's schema, or else `default`."""
+        if name in self.attributes:
+            return self.attributes[name]
+        found = self.signature.defaults.get(name)
+        return default if found is None else self.scope.decode(found)
+
+    def dtype_attribute(self, name: str, default: str = "") -> str:
+        """An attribute that holds one of ONNX's element types."""
+        code = self.attribute(name)
+        return element_dtype(code) if code or not default else default
+
+    def argument(self, name: str, default: Any = None) -> Any:
+        """The input of this name, or the attribute in the opsets where it is one."""
+        if name not in self.signature.inputs:
+            return self.attribute(name, default)
+        value = self.optional(self.signature.inputs[name])
+        return default if value is None else value
+
+    def static(self, argument: Any, what: str) -> Any:
+        """An argument as Python numbers or dims, which must not depend on the data."""
+        if not isinstance(argument, SSAValue):
+            return argument
+        contents = self.known(argument)
+        if contents is None:
+            raise Error(f"'{what}' must be known before the program runs")
+        return contents.tolist()
+
+    def known(self, value: SSAValue) -> Array | None:
+        """The value's elements, numbers or dims, if none of them depends on the data."""
+        contents = self.builder.known(value)
+        if contents is not None and contents.dtype == object:
+            return None if any(map(dims.is_opaque, contents.flat)) else contents
+        return contents
+
+    @property
+    def output_count(self) -> int:
+        return len(self.proto.output)
+
+    def wants(self, index: int) -> bool:
+        """Whether the node has this optional output."""
+        return index < self.output_count and bool(self.proto.output[index])
+
+    # Emitting ops
+
+    def emit_all(
+        self, definition: type[OpDef], /, *inputs: SSAValue, **attributes: Any
+    ) -> Sequence[SSAValue]:
+        """Add an op. An attribute may be given by a value, as in `Builder.apply`."""
+        if not all(isinstance(value, SSAValue) for value in inputs):
+            raise Error("the inputs must be tensors")
+        return self.builder.apply(definition, *inputs, **attributes)
+
+    def emit(self, definition: type[OpDef], /, *inputs: SSAValue, **attributes: Any) -> SSAValue:
+        return self.emit_all(definition, *inputs, **attributes)[0]
+
+    def constant(self, data: Any, dtype: str | None = None) -> SSAValue:
+        return self.scope.place_constant(data, dtype)
+
+    def scalar(self, number: float, like: SSAValue) -> SSAValue:
+        """A constant of rank 0 with the dtype of `like`."""
+        with np.errstate(all="ignore"):
+            return self.constant(number, tensor_type(like).dtype)
+
+    def cast(self, value: SSAValue, dtype: str) -> SSAValue:
+        """Adds no op if the value has that dtype already."""
+        return value if tensor_type(value).dtype == dtype else self.emit(Cast, value, dtype=dtype)
+
+    def reshape(self, value: SSAValue, shape: Sequence[dims.Dim]) -> SSAValue:
+        """To exactly these dims. Adds no op if the value has them already."""
+        if tensor_type(value).shape == tuple(shape):
+            return value
+        literal = all(dims.proves_le(1, dim) for dim in shape)
+        return self.emit(Reshape, value, newshape=tuple(shape), allowzero=not literal)
+
+    def as_scalar(self, value: SSAValue) -> SSAValue:
+        """Exporters often write a scalar as a vector of one element."""
+        return self.reshape(value, ())

@@ -1,0 +1,52 @@
+"""Reads an ONNX model into a module, op for op."""
+
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto
+from xdsl.dialects.builtin import ModuleOp
+
+from xrelay.dialects import functions
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.errors import Error
+from xrelay.formats.onnx.graph import Model, Scope
+from xrelay.formats.onnx.inputs import Shapes, input_types
+from xrelay.formats.onnx.model_file import read_model
+from xrelay.formats.onnx.structure import check_supported, opsets_of
+from xrelay.formats.onnx.tensors import TensorReader
+
+OLDEST_OPSET = 7
+
+
+def read_onnx(source: Path | ModelProto, shapes: Shapes | None = None) -> ModuleOp:
+    """`shapes` replaces the declared shapes of inputs: each dim is a size, a name or None."""
+    if isinstance(source, ModelProto):
+        proto, raw, folder, label = source, {}, None, "the model"
+    else:
+        (proto, raw), folder, label = read_model(Path(source)), Path(source).parent, str(source)
+    graph, opsets = proto.graph, opsets_of(proto.opset_import)
+    if not graph.output or not opsets:
+        lacking = "opset" if graph.output else "graph with outputs"
+        raise Error(f"{label} has no {lacking}: it is truncated, or is not an ONNX model")
+    if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
+        raise Error(f"{label} is of opset {opsets['']}, but the onnx package ends at {newest}")
+    local = {(each.domain, each.name, each.overload): each for each in proto.functions}
+    check_supported(graph, opsets, local)
+
+    constant = {each.name for each in graph.initializer}
+    constant.update(each.values.name for each in graph.sparse_initializer)
+    inputs = [each for each in graph.input if each.name not in constant]
+    model = Model(ModuleOp([]), TensorReader(folder), local)
+    main = functions.add_function(model.module, "main", input_types(inputs, shapes or {}))
+    functions.name_inputs(main, [each.name for each in inputs])
+    functions.set_names(main, functions.OUTPUTS, [each.name for each in graph.output])
+
+    scope = Scope(model, Builder(main.body.block), opsets)
+    scope.define_initializers(graph, raw)
+    scope.values.update(zip((each.name for each in inputs), main.body.block.args))
+    scope.convert_all(graph.node)
+    functions.finish_function(main, [scope.value(each.name) for each in graph.output])
+    for op in model.constants:
+        if op.parent is not None and op.results[0].first_use is None:
+            op.parent.erase_op(op)
+    return model.module

@@ -1,0 +1,56 @@
+"""Which function turns each ONNX op into relay ops.
+
+    twin("LeakyRelu", LeakyRelu, alpha="alpha")
+
+    @converts("Reciprocal")
+    def reciprocal(node: Node) -> SSAValue:
+        return node.emit(Divide, node.scalar(1, node[0]), node[0])
+
+An op without a converter is expanded from its function body, if ONNX defines one.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from xrelay.dialects.definition import OpDef
+from xrelay.formats.onnx.node import Node
+
+Converter = Callable[[Node], Any]
+"""Returns a value or a sequence of them, or `NotImplemented` to ask for the function body."""
+C = TypeVar("C", bound=Converter)
+
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+"""By domain and op type."""
+TWINS: dict[tuple[str, str], type[OpDef]] = {}
+"""The ops that always become one relay op."""
+
+
+def converts(*op_types: str, domain: str = "") -> Callable[[C], C]:
+    def register(converter: C) -> C:
+        CONVERTERS.update(((domain, op_type), converter) for op_type in op_types)
+        return converter
+
+    return register
+
+
+def twin(
+    op_type: str,
+    definition: type[OpDef],
+    fixed: dict[str, Any] | None = None,
+    /,
+    *,
+    domain: str = "",
+    **arguments: str,
+) -> None:
+    """Convert to one op. `arguments` give the ONNX attribute or input for each of our attributes,
+    and the other inputs become its operands. `fixed` are further attribute values."""
+
+    def convert(node: Node) -> Any:
+        found = {ours: node.argument(theirs) for ours, theirs in arguments.items()}
+        attributes = {name: value for name, value in found.items() if value is not None}
+        taken = {node.signature.inputs.get(name) for name in arguments.values()}
+        operands = [v for i, v in enumerate(node.inputs) if v is not None and i not in taken]
+        return node.emit_all(definition, *operands, **(fixed or {}), **attributes)
+
+    CONVERTERS[domain, op_type] = convert
+    TWINS[domain, op_type] = definition

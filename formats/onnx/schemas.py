@@ -1,0 +1,73 @@
+"""What ONNX's own schemas say of an op at one opset: its inputs, attributes and function body."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+from onnx.defs import OpSchema
+
+from xrelay.dialects.errors import Error
+
+
+class Signature(NamedTuple):
+    """A schema in plain Python, which is much quicker to read."""
+
+    inputs: Mapping[str, int]
+    required_inputs: int
+    most_inputs: int
+    attribute_types: Mapping[str, int]
+    defaults: Mapping[str, AttributeProto]
+    required_attributes: tuple[str, ...]
+    schema: OpSchema | None
+
+
+UNCHECKED = Signature({}, 0, 2**31, {}, {}, (), None)
+"""That of an op which ONNX does not define."""
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+@cache
+def find_signature(domain: str, op_type: str, opset: int) -> Signature:
+    try:
+        schema = onnx.defs.get_schema(op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return UNCHECKED
+    attributes = schema.attributes
+    return Signature(
+        {parameter.name: index for index, parameter in enumerate(schema.inputs)},
+        schema.min_input,
+        schema.max_input,
+        {name: int(each.type) for name, each in attributes.items()},
+        {name: each.default_value for name, each in attributes.items() if each.default_value.type},
+        tuple(name for name, each in attributes.items() if each.required),
+        schema,
+    )
+
+
+def body_opsets(schema: OpSchema | None) -> list[int]:
+    """The opsets for which ONNX defines the op as a function of other ops."""
+    if schema is None:
+        return []
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
+
+
+def function_body(schema: OpSchema, node: NodeProto, types: Sequence[TypeProto]) -> FunctionProto:
+    """The op's definition for this node. A body states the opsets that it is written in."""
+    opset = max(body_opsets(schema))
+    try:
+        if opset in schema.function_opset_versions:  # type: ignore[attr-defined]
+            data = schema.get_function_with_opset_version(opset)  # type: ignore[attr-defined]
+        else:
+            data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                opset, node.SerializeToString(), [each.SerializeToString() for each in types]
+            )
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise Error(f"ONNX cannot expand the op: {error}") from None
+    if not data:
+        raise Error("ONNX does not define the op for these inputs and attributes")
+    return FunctionProto.FromString(data)

@@ -1,0 +1,93 @@
+"""Questions about the nodes of a graph: what they read, their order, and which are unsupported."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from xrelay.dialects.errors import Error
+from xrelay.formats.onnx.registry import CONVERTERS
+from xrelay.formats.onnx.schemas import body_opsets, canonical_domain, find_signature
+
+Functions = Mapping[tuple[str, str, str], FunctionProto]
+"""A model's own functions by domain, name and overload."""
+
+
+def function_key(node: NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
+
+
+def opsets_of(imports: Iterable) -> dict[str, int]:
+    return {canonical_domain(entry.domain): entry.version for entry in imports}
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    return (each.g for each in node.attribute if each.type == AttributeProto.GRAPH)
+
+
+def names_read(node: NodeProto) -> list[str]:
+    """The node's inputs, and the outer values that its subgraphs capture."""
+    return [*filter(None, node.input), *(n for each in subgraphs(node) for n in captures(each))]
+
+
+def captures(graph: GraphProto) -> list[str]:
+    own = {each.name for each in (*graph.input, *graph.initializer)}
+    own.update(each.values.name for each in graph.sparse_initializer)
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in names_read(node)]
+    read += [output.name for output in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def in_order(nodes: Sequence[NodeProto], defined: Container[str]) -> list[NodeProto]:
+    """The nodes with each after those that it reads from."""
+    producers = {
+        name: i for i, node in enumerate(nodes) for name in node.output if name not in defined
+    }
+    sources = {
+        index: [producers[name] for name in names_read(node) if name in producers]
+        for index, node in enumerate(nodes)
+    }
+    try:
+        return [nodes[index] for index in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        name = node_name(nodes[error.args[1][0]])
+        raise Error(f"the graph has a cycle through node '{name}'") from None
+
+
+def node_name(node: NodeProto) -> str:
+    """A node without a name goes by its first output."""
+    return node.name or next(filter(None, node.output), node.op_type)
+
+
+def check_supported(graph: GraphProto, opsets: Mapping[str, int], functions: Functions) -> None:
+    """Raise one error that counts every op that cannot be read."""
+    missing: Counter[str] = Counter()
+    first: dict[str, str] = {}
+    pending, seen = [(graph.node, opsets)], set()
+    while pending:
+        nodes, opsets = pending.pop()
+        for node in nodes:
+            if node.attribute:
+                pending.extend((each.node, opsets) for each in subgraphs(node))
+            domain, op_type = canonical_domain(node.domain), node.op_type
+            if functions and (key := function_key(node)) in functions:
+                if key not in seen:
+                    seen.add(key)
+                    function = functions[key]
+                    pending.append((function.node, {**opsets, **opsets_of(function.opset_import)}))
+            elif (domain, op_type) not in CONVERTERS and not body_opsets(
+                find_signature(domain, op_type, opsets.get(domain, 0)).schema
+            ):
+                label = f"{domain}.{op_type}" if domain else op_type
+                missing[label] += 1
+                first.setdefault(label, node_name(node))
+    if missing:
+        parts = (
+            f"{label} ({count} nodes, first '{first[label]}')"
+            if count > 1
+            else f"{label} (1 node, '{first[label]}')"
+            for label, count in missing.most_common()
+        )
+        raise Error(f"unsupported ops: {', '.join(parts)}")

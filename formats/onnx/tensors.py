@@ -1,0 +1,117 @@
+"""ONNX's element types, and its tensors as numpy arrays."""
+
+import math
+import mmap
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from xrelay.dialects.dtypes import Array, dtype_name, numpy_dtype
+from xrelay.dialects.errors import Error
+
+_PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4_e2m1fn": 4}
+_PACKED_BITS |= {"float6_e2m3fn": 6, "float6_e3m2fn": 6}
+LARGEST_SPARSE = 2**28
+"""The most elements of a sparse tensor, whose dense form the file's size does not bound."""
+
+
+@cache
+def element_dtype(code: int) -> str:
+    """Our name for one of ONNX's element types."""
+    try:
+        return dtype_name(helper.tensor_dtype_to_np_dtype(code))
+    except (KeyError, TypeError):
+        raise Error(f"{code} is not an element type") from None
+
+
+def element_code(dtype: str) -> int:
+    return helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype))
+
+
+class TensorReader:
+    """Reads the tensors of one model, whose external data must lie under `folder`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder and folder.resolve()
+        self._files: dict[str, Array] = {}
+
+    def __call__(self, tensor: TensorProto, raw: Array | None = None) -> Array:
+        """`raw` are the tensor's bytes, if they were taken out of the message."""
+        try:
+            return self._read(tensor, raw)
+        except (Error, ValueError, TypeError, OverflowError) as error:
+            raise Error(f"tensor '{tensor.name}': {error}") from None
+
+    def _read(self, tensor: TensorProto, raw: Array | None) -> Array:
+        dtype, shape = element_dtype(tensor.data_type), tuple(tensor.dims)
+        if min(shape, default=0) < 0:
+            raise Error(f"the shape {list(shape)} has a negative dim")
+        count = math.prod(shape)
+        bits = _PACKED_BITS.get(dtype, 8 * numpy_dtype(dtype).itemsize)
+        length = -(-count * bits // 8)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raw = self._external(tensor, length)
+        elif raw is None and tensor.HasField("raw_data"):
+            raw = np.frombuffer(tensor.raw_data, np.uint8)
+        if raw is None or dtype == "string":
+            field = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
+            if count > 4 * len(field):
+                raise Error(f"the shape {list(shape)} needs {count} elements, got {len(field)}")
+            return numpy_helper.to_array(tensor)
+        if len(raw) != length:
+            raise Error(f"{dtype}{list(shape)} needs {length} bytes, got {len(raw)}")
+        if dtype in _PACKED_BITS:
+            packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw.tobytes())
+            return numpy_helper.to_array(packed)
+        array = raw.view(numpy_dtype(dtype)).reshape(shape)
+        return array if array.flags.aligned else array.copy()
+
+    def _external(self, tensor: TensorProto, expected: int) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if location not in self._files:
+            self._files[location] = self._map(location)
+        data = self._files[location]
+        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or expected)
+        if not 0 <= offset <= offset + length <= len(data):
+            raise Error(f"'{location}' has {len(data)} bytes, so no {length} at offset {offset}")
+        return data[offset : offset + length]
+
+    def _map(self, location: str) -> Array:
+        if self._folder is None:
+            raise Error(f"its data is in the file '{location}', so load the model by its path")
+        relative = Path(location)
+        try:
+            path = (self._folder / relative).resolve()
+            inside = path.is_relative_to(self._folder) and ".." not in relative.parts
+            if relative.is_absolute() or not inside:
+                raise Error(f"its data file '{location}' is outside the model's folder")
+            if not path.is_file():
+                raise Error(f"its data file '{location}' is missing")
+            if path.stat().st_size == 0:
+                return np.zeros(0, np.uint8)
+            with path.open("rb") as file:
+                return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        except (OSError, RuntimeError) as error:
+            raise Error(f"cannot read its data file '{location}': {error}") from None
+
+    def densify(self, sparse: SparseTensorProto) -> Array:
+        values, indices, shape = self(sparse.values), self(sparse.indices), tuple(sparse.dims)
+        try:
+            if math.prod(shape) > LARGEST_SPARSE:
+                raise ValueError(f"the shape {list(shape)} is too large")
+            dense = (
+                np.full(shape, "", object)
+                if values.dtype == object
+                else np.zeros(shape, values.dtype)
+            )
+            np.put(
+                dense,
+                indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape),
+                values,
+            )
+        except (ValueError, TypeError, IndexError) as error:
+            raise Error(f"sparse tensor '{sparse.values.name}': {error}") from None
+        return dense
