@@ -21,9 +21,10 @@ from xrelay.dialects.attributes import LiteralAttr, substitute_literal
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, describe
+from xrelay.dialects.functions import LAZY
 from xrelay.dialects.rules import ShapeRules, needs_local
 from xrelay.dialects.syntax import Runtime, format_literal, parse_known_entries, parse_literal
-from xrelay.dialects.types import CompoundType, TensorType, describe_types
+from xrelay.dialects.types import CompoundType, TensorType, describe_types, tensors_in
 
 OPS: dict[str, type["RelayOp"]] = {}
 """Every op class by its full name."""
@@ -110,26 +111,33 @@ class RelayOp(Operation):
 
     @property
     def is_conditional(self) -> bool:
-        """Whether the op may be skipped in a run of the program."""
-        owner = self.parent_op()
-        return owner is not None and (
-            isinstance(owner, RelayOp) or "relay.lazy" in owner.attributes
-        )
+        return is_conditional(self)
 
     def derive_types(
         self, rules: ShapeRules, new_local: Callable[[], Dim]
     ) -> tuple[list[Attribute], tuple[Binding, ...]]:
         """Run the type rule, and give each dim that the data decides a local symbol."""
+        inferred = self.infer(rules)
+        found = [dim for tensor in tensors_in(inferred) for dim in tensor.shape]
+        if not any(needs_local(dim) or (isinstance(dim, int) and dim < 0) for dim in found):
+            return list(inferred), ()
         reusable = iter(self.binds)
         named: dict[Dim, Dim] = {}
 
-        def name_dim(dim: Dim) -> Dim:
-            if not needs_local(dim):
-                # A negative size follows a guard that always fails.
-                return max(dim, 0) if isinstance(dim, int) else dim
+        def local_for(dim: Dim) -> Dim:
             if dim not in named:
                 named[dim] = previous[0] if (previous := next(reusable, None)) else new_local()
             return named[dim]
+
+        # Bare dims are named first, so that the others can be expressed in them.
+        bare = {n: local_for(d) for d in found if dims.is_opaque(d) and (n := dims.symbol_name(d))}
+
+        def name_dim(dim: Dim) -> Dim:
+            expressed = dims.substitute(dim, bare)
+            if needs_local(expressed):
+                return local_for(dim)
+            # A negative size follows a guard that always fails.
+            return max(expressed, 0) if isinstance(expressed, int) else expressed
 
         def name_type(target: Attribute) -> Attribute:
             if isinstance(target, TensorType):
@@ -139,7 +147,7 @@ class RelayOp(Operation):
                 return target.with_children(map(name_type, target.children))
             return target
 
-        types = [name_type(each) for each in self.infer(rules)]
+        types = [name_type(each) for each in inferred]
         return types, tuple((local, rules.upper_bound(dim)) for dim, local in named.items())
 
     def set_result_types(self, types: Sequence[Attribute]) -> None:
@@ -287,6 +295,12 @@ class RelayOp(Operation):
 
         self._check_form()
         self.set_result_types(self.derive_types(ShapeRules(conditional=True), new_local)[0])
+
+
+def is_conditional(op: Operation) -> bool:
+    """Whether the op may be skipped in a run of the program."""
+    owner = op.parent_op()
+    return owner is not None and (isinstance(owner, RelayOp) or LAZY in owner.attributes)
 
 
 def parse_values(parser: Parser) -> list[SSAValue]:

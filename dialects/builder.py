@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,9 +18,9 @@ from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.dialects.errors import Error, error_at, short_name
-from xrelay.dialects.functions import enclosing_function
+from xrelay.dialects.functions import enclosing_function, parameter_symbols
 from xrelay.dialects.known import KnownValues
-from xrelay.dialects.rules import Condition, Requirement, ShapeRules, condition_dims
+from xrelay.dialects.rules import Condition, Requirement, ShapeRules
 from xrelay.dialects.syntax import Runtime
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import substitute_type, symbols_in, symbols_shown
@@ -190,40 +191,39 @@ class Builder:
         return op
 
     def guard(self, requirement: Requirement, user: Operation) -> None:
-        """Check a requirement before `user`: at the start of its block, if no local is involved."""
-        block, condition = user.parent, requirement.condition
+        """Check a requirement of `user` before it runs."""
+        self.place_guard(guard_for(requirement, user), user)
+
+    def place_guard(self, guard: GuardOp, user: Operation) -> None:
+        """Insert a guard, unless it is there: at the start of the block, if it reads no local."""
+        block, condition = user.parent, guard.condition
         assert block is not None
         outer: Block | None = block
         while outer is not None and not _is_module_body(outer):
             if (existing := self._leading_guards(outer).get(condition)) and existing.parent:
                 return
             outer = outer.parent_block()
-        guard = GuardOp.of(requirement, short_name(user))
-        guard.location = user.location
-        if any(map(dims.is_local, dims.symbols_of(condition_dims(condition)))):
+        locals_read = set(filter(dims.is_local, guard.mentioned_symbols))
+        if locals_read and locals_read.difference(parameter_symbols(enclosing_function(user))):
             previous = user.prev_op
             while isinstance(previous, GuardOp):
                 if previous.condition == condition:
                     return
                 previous = previous.prev_op
             block.insert_op_before(guard, user)
-            self._attach_witnesses(guard)
-            return
-        leading = self._leading_guards(block)
-        last = next((each for each in reversed(leading.values()) if each.parent is block), None)
-        if last is None:
-            block.insert_op_before(guard, block.first_op or user)
         else:
-            block.insert_op_after(guard, last)
-        leading[condition] = guard
+            leading = self._leading_guards(block)
+            last = next((each for each in reversed(leading.values()) if each.parent is block), None)
+            if last is None:
+                block.insert_op_before(guard, block.first_op or user)
+            else:
+                block.insert_op_after(guard, last)
+            leading[condition] = guard
+        self._attach_witnesses(guard)
 
     def _leading_guards(self, block: Block) -> dict[Condition, GuardOp]:
         if block not in self._guards:
-            found = self._guards[block] = {}
-            op = block.first_op
-            while isinstance(op, GuardOp):
-                found[op.condition] = op
-                op = op.next_op
+            self._guards[block] = {guard.condition: guard for guard in leading_guards(block)}
         return self._guards[block]
 
     # Locals
@@ -238,7 +238,7 @@ class Builder:
         if self._binders is None:
             self._binders = {}
             function = enclosing_function(self.block.parent_op())
-            used = set(symbols_in(function.function_type.outputs.data))
+            used = {*symbols_in(function.function_type.outputs.data), *parameter_symbols(function)}
             for op in function.walk():
                 for region in op.regions:
                     used |= symbols_in(region.block.arg_types)
@@ -264,6 +264,26 @@ class Builder:
                 binders = self._scan_locals()
             values = dict.fromkeys(binders[name] for name in needed if name in binders)
             op.set_operands(op.args, [value for value in values if value not in op.args])
+
+
+def guard_for(requirement: Requirement, user: Operation) -> GuardOp:
+    """A detached guard that names `user` and has its location."""
+    guard = GuardOp.of(requirement, short_name(user))
+    guard.location = user.location
+    return guard
+
+
+def restate_guard(guard: GuardOp, condition: Condition) -> GuardOp:
+    """A detached guard with another condition, and the same reason and location."""
+    new = GuardOp.of(Requirement(condition, guard.what), guard.user)
+    new.location = guard.location
+    return new
+
+
+def leading_guards(block: Block) -> list[GuardOp]:
+    """The guards that a block starts with."""
+    ops = takewhile(lambda op: isinstance(op, GuardOp), block.ops)
+    return [op for op in ops if isinstance(op, GuardOp)]
 
 
 def learn_locals(

@@ -298,6 +298,16 @@ def _solve_zero(dim: Dim) -> list[dict[str, Dim]] | None:
     return None
 
 
+def solve(dim: Dim) -> dict[str, Dim]:
+    """For each symbol that `dim == 0` fixes as a polynomial in the others, that polynomial."""
+    return {
+        atom.name: floordiv(-rest, factor)
+        for atom, factor, rest in _linear_atoms(dim, "symbol")
+        if atom.name not in symbols_of((rest,))
+        and not any(number % factor for number in terms_of(rest).values())
+    }
+
+
 def zero_implies_zero(premise: Dim, conclusion: Dim) -> bool:
     """Whether `conclusion == 0` wherever `premise == 0`. False means "not proved"."""
     if conclusion in (0, premise) or Relation(premise, "!=", 0).decide():
@@ -432,6 +442,11 @@ class Relation(NamedTuple):
             return op == "!="
         return None
 
+    def negate(self) -> Relation:
+        if self.op == "<=":
+            return Relation(self.right + 1, "<=", self.left)
+        return Relation(self.left, "!=" if self.op == "==" else "==", self.right)
+
     def substitute(self, values: Mapping[str, Dim]) -> Relation:
         return Relation(substitute(self.left, values), self.op, substitute(self.right, values))
 
@@ -460,6 +475,8 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace symbols and simplify. With an int for every symbol, the result is an int."""
     if not isinstance(dim, Expr) or not any(name in values for name in dim.symbols):
         return dim
+    if dim.size == 1 and (name := symbol_name(dim)) is not None:
+        return values[name]
     total: Dim = 0
     for monomial, factor in dim.terms.items():
         term: Dim = factor

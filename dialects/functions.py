@@ -9,11 +9,12 @@ A function is closed, and generic in the symbols and type variables of its param
 | `relay.dims` | symbols that no parameter shows as a bare dim, so that each call passes them |
 | `relay.lazy` | the function may never run, so a requirement that cannot hold is a failing guard |
 | `relay.composite`, `relay.compiler` | the pattern or the target that it was outlined for |
+| `relay.shape_of` | it is the shape function of the function with this name, and holds no tensor |
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -27,10 +28,45 @@ OUTPUTS = "relay.outputs"
 DECLARED = "relay.declared"
 DIMS = "relay.dims"
 LAZY = "relay.lazy"
+SHAPE_OF = "relay.shape_of"
 
 
 def functions(module: ModuleOp) -> Iterator[FuncOp]:
-    return (op for op in module.ops if isinstance(op, FuncOp))
+    """The functions of the program, which leaves out shape functions."""
+    return (op for op in module.ops if isinstance(op, FuncOp) and SHAPE_OF not in op.attributes)
+
+
+def erase_shape_functions(module: ModuleOp) -> None:
+    for op in [op for op in module.ops if SHAPE_OF in op.attributes]:
+        module.body.block.erase_op(op)
+
+
+def references(function: FuncOp) -> list[FuncOp]:
+    """The functions that this one calls or takes as values."""
+    module = enclosing_module(function)
+    names = {
+        value.root_reference.data: None
+        for op in function.walk()
+        for value in op.properties.values()
+        if isinstance(value, SymbolRefAttr)
+    }
+    return [found for name in names if (found := find_function(module, name)) is not None]
+
+
+def callees_first(roots: Iterable[FuncOp]) -> dict[FuncOp, list[FuncOp]]:
+    """The `references` of all that the roots reach. Recursion aside, each follows its callees."""
+    entered: dict[FuncOp, list[FuncOp]] = {}
+    finished: dict[FuncOp, list[FuncOp]] = {}
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        function, leaving = pending.pop()
+        if leaving:
+            finished[function] = entered[function]
+        elif function not in entered:
+            entered[function] = references(function)
+            pending.append((function, True))
+            pending.extend((callee, False) for callee in reversed(entered[function]))
+    return finished
 
 
 def _table(module: ModuleOp) -> dict[str, FuncOp]:
@@ -43,7 +79,7 @@ def find_function(module: ModuleOp, name: str) -> FuncOp | None:
     found = table.get(name)
     if found is None or found.parent_op() is not module or found.sym_name.data != name:
         table.clear()
-        table.update((function.sym_name.data, function) for function in functions(module))
+        table.update((op.sym_name.data, op) for op in module.ops if isinstance(op, FuncOp))
         found = table.get(name)
     return found
 

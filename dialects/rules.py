@@ -28,6 +28,15 @@ def decide(condition: Condition) -> bool | None:
     return True if True in truths else None if None in truths else False
 
 
+def simplify_condition(condition: Condition, sizes: Mapping[str, Dim]) -> Condition | None:
+    """The cases that stay open after a substitution, or all if none does. None if it is proved."""
+    cases = dict.fromkeys(relation.substitute(sizes) for relation in condition)
+    truths = [relation.decide() for relation in cases]
+    if True in truths:
+        return None
+    return tuple(case for case, truth in zip(cases, truths) if truth is None) or tuple(cases)
+
+
 def holds(condition: Condition, sizes: Mapping[str, int]) -> bool:
     return any(relation.substitute(sizes).decide() for relation in condition)
 
@@ -54,12 +63,14 @@ class ShapeRules:
         self._joined: dict[Shape, Dim] = {}
 
     def require(self, *any_of: Relation, what: str) -> None:
-        truth = decide(any_of)
-        if truth is False and not self.conditional:
+        truths = [relation.decide() for relation in any_of]
+        if True in truths:
+            return
+        if None not in truths and not self.conditional:
             raise Error(f"needs that {what} ({format_condition(any_of)})")
         # One on run-time data is checked when the rule runs again on that data.
-        if not truth and not any(map(dims.is_opaque, condition_dims(any_of))):
-            open_cases = tuple(relation for relation in any_of if relation.decide() is None)
+        if not any(map(dims.is_opaque, condition_dims(any_of))):
+            open_cases = tuple(case for case, truth in zip(any_of, truths) if truth is None)
             self.requirements.append(Requirement(open_cases or any_of, what))
 
     def equal(self, a: Dim, b: Dim, what: str) -> Dim:

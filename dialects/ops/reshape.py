@@ -94,6 +94,8 @@ class Reshape(Reshaping, name="reshape"):
             cursor += width
         if free is None:
             rules.equal(dims.product(old), dims.product(new), _SAME_COUNT)
+        elif any(map(dims.is_opaque, stated)):
+            new[free] = rules.fresh()  # an entry may turn out 0 or negative, and cancel a dim
         else:
             count = dims.product(dim for axis, dim in enumerate(old) if axis not in cancelled)
             new[free] = rules.divide(count, dims.product(stated), _SAME_COUNT)

@@ -1,0 +1,15 @@
+"""Output shapes from input shapes, without running the model."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xrelay.dialects.functions import get_function
+from xrelay.passes.shape_function import ShapeFunction
+
+
+def shape_function(module: ModuleOp, name: str = "main") -> ShapeFunction:
+    """A function from a shape for each input to the list of output shapes.
+
+    A dim that the data decides is None. Shapes that break a guard raise `xrelay.Error`. The module
+    is left as it is.
+    """
+    return ShapeFunction(get_function(module, name))
