@@ -19,7 +19,7 @@ from xrelay.dialects.functions import returned
 from xrelay.dialects.rules import Condition, Requirement, ShapeRules
 from xrelay.dialects.syntax import format_relation, parse_relation
 from xrelay.dialects.types import TensorType, describe_types, unreadable_dims
-from xrelay.dialects.weights import WeightsAttr, decode_contents, parse_contents
+from xrelay.dialects.weights import InlinePrinter, WeightsAttr, decode_contents, parse_contents
 
 
 class ConstantOp(RelayOp):
@@ -48,7 +48,8 @@ class ConstantOp(RelayOp):
         return (self.weights.type,)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.weights.format_contents()}")
+        contents = self.weights.format_contents(isinstance(printer, InlinePrinter))
+        printer.print_string(f" {contents}")
         printer.print_op_attributes(self.attributes, print_keyword=True)
         printer.print_string(" : ")
         printer.print_attribute(self.weights.type)
@@ -145,14 +146,19 @@ def yielded_types(block: Block) -> list[Attribute]:
     return [value.type for value in returned(block)]
 
 
+def bound_in(blocks: Sequence[Block]) -> frozenset[str]:
+    """The locals that the ops of these blocks bind."""
+    inner = (each for block in blocks for each in block.ops if isinstance(each, RelayOp))
+    return frozenset[str]().union(*(each.bound_symbols for each in inner if each.binds))
+
+
 def join_bodies(op: Operation, rules: ShapeRules, when: Relation | None = None) -> list[Attribute]:
     """The result types of an op that runs one of its regions."""
     blocks = [region.block for region in op.regions]
     options = [yielded_types(block) for block in blocks]
     if len({len(option) for option in options}) > 1:
         raise Error(f"the branches give ({') and ('.join(map(describe_types, options))})")
-    inner = (each for block in blocks for each in block.ops if isinstance(each, RelayOp))
-    hidden = frozenset[str]().union(*(each.bound_symbols for each in inner if each.binds))
+    hidden = bound_in(blocks)
     joined = [rules.join(column, hidden, when) for column in zip(*options)]
     if unreadable_dims(joined):
         found = " and ".join(map(describe_types, options))

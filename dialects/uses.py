@@ -13,10 +13,15 @@ def reads(op: Operation) -> Sequence[SSAValue]:
     """The op's operands, then the outer values that its bodies capture."""
     if not op.regions:
         return op._operands
-    return (*op.operands, *dict.fromkeys(_captures(op)))
+    return (*op.operands, *captures(op))
 
 
-def _captures(op: Operation) -> Iterator[SSAValue]:
+def captures(op: Operation) -> list[SSAValue]:
+    """The outer values that the op's bodies read, each once."""
+    return list(dict.fromkeys(_outer_operands(op)))
+
+
+def _outer_operands(op: Operation) -> Iterator[SSAValue]:
     inner: set[SSAValue] = set()
     for nested in op.walk():
         if nested is not op:

@@ -1,30 +1,27 @@
 """The numpy interpreter: plans each function once as steps for the machine, then runs them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
 
 from xrelay.dialects import dims, functions
-from xrelay.dialects.base import RelayOp
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp, IfOp
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, error_at
 from xrelay.dialects.rules import holds
 from xrelay.dialects.tensor_op import TensorOp
-from xrelay.dialects.uses import live_ops, reads
-from xrelay.runtime.arguments import Signature, hand_over, read_sizes
-from xrelay.runtime.machine import Body, Enter, Frame, Step, execute
+from xrelay.runtime import language_steps  # noqa: F401
+from xrelay.runtime.arguments import Signature
+from xrelay.runtime.boundary import hand_over
+from xrelay.runtime.machine import Enter, Frame, execute
+from xrelay.runtime.plan import FunctionPlan, Run, plan_step
 
 Kernel = Callable[[Sequence[Array], Mapping[str, int]], Sequence[Array]]
 """Stands in for a function: takes its arguments and the sizes of its symbols, gives its results."""
-
-Run = Callable[[Frame], Sequence[Any] | Enter]
 
 
 class Program:
@@ -37,9 +34,9 @@ class Program:
         self.module, self.kernels = module, kernels or {}
         self._plans: dict[FuncOp, FunctionPlan] = {}
 
-    def plan(self, function: FuncOp) -> "FunctionPlan":
+    def plan(self, function: FuncOp) -> FunctionPlan:
         if function not in self._plans:
-            self._plans[function] = FunctionPlan(self, function)
+            self._plans[function] = FunctionPlan(self, Signature(function), function.body.block)
         return self._plans[function]
 
     def run(
@@ -53,59 +50,6 @@ class Program:
         main = functions.get_function(self.module)
         values, sizes = self.plan(main).signature.bind(args, named)
         return hand_over(self.run(main, values, sizes), values)
-
-
-class FunctionPlan:
-    """Gives each value of a function a slot, and each op a step."""
-
-    def __init__(self, program: Program, function: FuncOp) -> None:
-        self.program, self.signature = program, Signature(function)
-        self._slots: dict[SSAValue, int] = {}
-        self.slots(function.body.block.args)
-        self._body = self.body(function.body.block)
-        self._blanks = [None] * (len(self._slots) - len(function.body.block.args))
-
-    def enter(self, arguments: Sequence[Any], sizes: dict[str, int]) -> Enter:
-        return Enter(self._body, Frame([*arguments, *self._blanks], sizes))
-
-    def slots(self, values: Sequence[SSAValue]) -> tuple[int, ...]:
-        return tuple(self._slots.setdefault(value, len(self._slots)) for value in values)
-
-    def body(self, block: Block) -> Body:
-        *ops, terminator = live_ops(block)
-        read_later = set(terminator.operands)
-        steps: list[Step] = []
-        for op in reversed(ops):
-            touched = dict.fromkeys((*reads(op), *op.results))
-            dead = [v for v in touched if v not in read_later and _block_of(v) is block]
-            read_later.update(touched)
-            is_tail = not steps and tuple(op.results) == tuple(terminator.operands)
-            results = self.slots(op.results)
-            bind = _binder(op, results)
-            steps.append(Step(plan_step(op, self), results, self.slots(dead), bind, is_tail))
-        return Body(steps[::-1], self.slots(terminator.operands))
-
-
-def _block_of(value: SSAValue) -> Block | None:
-    owner = value.owner
-    return owner if isinstance(owner, Block) else owner.parent
-
-
-def _binder(op: Operation, slots: tuple[int, ...]) -> Callable[[Frame], None] | None:
-    if not isinstance(op, RelayOp) or not op.binds:
-        return None
-
-    def bind(frame: Frame) -> None:
-        for result, slot in zip(op.results, slots):
-            read_sizes(result.type, frame.values[slot], frame.sizes)
-
-    return bind
-
-
-@singledispatch
-def plan_step(op: Operation, plan: FunctionPlan) -> Run:
-    """The function that runs one op. Each kind of op registers its own."""
-    raise error_at(op, "the interpreter cannot run this op")
 
 
 @plan_step.register

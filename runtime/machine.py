@@ -3,6 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from xrelay.dialects.errors import Error
+
+DEEPEST = 4_000_000
+"""The most calls and branches that may wait at once. Endless recursion stops here."""
+
 
 class Frame:
     """One activation of a function: its values by slot, and the sizes of its symbols."""
@@ -52,6 +57,8 @@ def execute(body: Body, frame: Frame) -> Sequence[Any]:
             if type(results) is Enter:
                 if not step.is_tail:
                     suspended.append((body, frame, steps, step))
+                    if len(suspended) > DEEPEST:
+                        raise Error(f"the recursion is more than {DEEPEST:,} levels deep")
                 body, frame = results
                 steps = iter(body.steps)
                 continue

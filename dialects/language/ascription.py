@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.traits import NoMemoryEffect
 
 from xrelay.dialects.base import traits_of
@@ -43,14 +43,14 @@ class AscribeOp(TypedOp):
 
     @property
     def checks(self) -> list[tuple[Dim | None, Dim]]:
-        """Each dim of the operand's type, None if forgotten, that must equal one of the result's."""
+        """The dims that must be equal: the operand's, or None for `?`, and the result's."""
         pairs = self._pairs(self.exactly(1)[0].type, self.type, fixed=False)
         return [
             (found, wanted) for found, wanted in pairs if wanted is not None and found != wanted
         ]
 
     def _pairs(self, found: Attribute, wanted: Attribute, fixed: bool) -> Iterator[DimPair]:
-        """Where values can also flow in, the type is `fixed`: its `?` dims must stay as they are."""
+        """Where values can also flow in, the type is `fixed`: its `?` dims must stay."""
         if found == wanted:
             return
         if isinstance(found, TensorType | UnsizedType) and isinstance(
@@ -109,6 +109,13 @@ class OpenOp(LanguageOp):
             return target
 
         return (opened(self.exactly(1)[0].type),)
+
+
+def relabelled(op: Operation) -> SSAValue | None:
+    """The operand of an op that gives it another type and checks nothing."""
+    if isinstance(op, OpenOp) or (isinstance(op, AscribeOp) and not op.checks):
+        return op.args[0]
+    return None
 
 
 def can_open(target: Attribute) -> bool:

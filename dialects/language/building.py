@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.call import CallOp, Instance, require_count, require_types
+from xrelay.dialects.core import bound_in
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
 from xrelay.dialects.language.ascription import AscribeOp, OpenOp, can_open
@@ -26,12 +27,13 @@ from xrelay.dialects.types import (
     CompoundType,
     TensorType,
     TupleType,
+    TypeVariable,
     describe_types,
     parts_of,
     same_form,
     symbols_in,
     symbols_shown,
-    tensor_type,
+    tensors_shown,
     variables_in,
 )
 
@@ -162,6 +164,20 @@ def closure(builder: Builder, signature: FnType, body: Body, recursive: bool = F
     return builder.settle(op).results[0]
 
 
+def inferred_closure(builder: Builder, parameters: Sequence[Attribute], body: Body) -> SSAValue:
+    """A function value that gives what its body gives, with `?` for the dims bound inside."""
+    op = builder.place(ClosureOp.of(FnType.of(parameters, ())))
+
+    def results() -> Values:
+        values, hidden = body(*op.body.args), bound_in((op.body,))
+        types = [forget(v.type, lambda d: bool(hidden & dims.symbols_of((d,)))) for v in values]
+        op.properties["type"] = FnType.of(parameters, types)
+        return coerce_all(builder, values, types)
+
+    builder.fill(op.body, results)
+    return builder.settle(op).results[0]
+
+
 def apply(builder: Builder, function: SSAValue, args: Values) -> Values:
     if isinstance(function.type, FnType):
         args = coerce_all(builder, args, function.type.parameters)
@@ -178,14 +194,25 @@ def call(
         open_dims(builder, arg) if symbols_shown((parameter,)) else arg
         for parameter, arg in zip(parameters, args)
     ]
-    instance = Instance(variables=dict(types or {}))
-    for parameter, arg in zip(parameters, args):
-        instance.learn(parameter, arg.type)
+    instance = instantiate(parameters, [arg.type for arg in args], types)
     if symbols_in(parameters) <= instance.sizes.keys():
         args = coerce_all(builder, args, [instance.apply(each) for each in parameters])
     fixed = variables_in(parameters)
     explicit = {name: each for name, each in (types or {}).items() if name not in fixed}
     return builder.add(CallOp.of(callee.sym_name.data, args, types=explicit)).results
+
+
+def instantiate(
+    parameters: Sequence[Attribute],
+    arguments: Sequence[Attribute | None],
+    types: Mapping[str, Attribute] | None = None,
+) -> Instance:
+    """Learn from the arguments, first from those whose dims are hardest to coerce."""
+    instance = Instance(variables=dict(types or {}))
+    pairs = [(wanted, found) for wanted, found in zip(parameters, arguments) if found is not None]
+    for pair in sorted(pairs, key=lambda pair: isinstance(pair[0], TypeVariable)):
+        instance.learn(*pair)
+    return instance
 
 
 def function_value(builder: Builder, callee: FuncOp, signature: FnType) -> SSAValue:
@@ -260,14 +287,17 @@ def _conform(
     builder: Builder, value: SSAValue, declared: Attribute, locals_: dict[Dim, Dim]
 ) -> SSAValue:
     """The value with the declared type, in which `locals_` stand for those that it mentions."""
-    if any(map(dims.is_local, symbols_in((declared,)))):
-        if isinstance(declared, TupleType) and same_form(declared, value.type):
-            pairs = zip(unpack(builder, value), declared.children)
-            return make_tuple(builder, [_conform(builder, *pair, locals_) for pair in pairs])
-        if isinstance(declared, TensorType):
-            loose = forget(declared, _is_decided_by_data)
-            value = open_dims(builder, coerce(builder, value, loose))
-            for dim, local in zip(declared.shape, tensor_type(value).shape):
-                locals_.setdefault(dim, local)
-        declared = _map_dims(declared, lambda dim: locals_.get(dim, dim))
-    return coerce(builder, value, declared)
+    decided = {d for t in tensors_shown((declared,)) for d in t.shape if _is_decided_by_data(d)}
+    if decided:
+        value = open_dims(builder, coerce(builder, value, forget(declared, decided.__contains__)))
+        _note_locals(declared, value.type, locals_)
+    return coerce(builder, value, _map_dims(declared, lambda dim: locals_.get(dim, dim)))
+
+
+def _note_locals(declared: Attribute, opened: Attribute, locals_: dict[Dim, Dim]) -> None:
+    if isinstance(declared, TensorType) and isinstance(opened, TensorType):
+        for dim, local in zip(declared.shape, opened.shape):
+            locals_.setdefault(dim, local)
+    elif isinstance(declared, TupleType) and isinstance(opened, TupleType):
+        for pair in zip(declared.children, opened.children):
+            _note_locals(*pair, locals_)

@@ -182,13 +182,20 @@ class ConstructOp(TypedOp):
     def constructor(self) -> str:
         return str(self.literal("constructor"))
 
+    @property
+    def instance(self) -> DataType:
+        if not isinstance(self.type, DataType):
+            raise Error(f"must have a data type, got {describe_type(self.type)}")
+        return self.type
+
+    @property
+    def definition(self) -> DataTypeOp:
+        return definition_of(enclosing_module(self), self.instance)
+
     def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
-        instance = self.type
-        if not isinstance(instance, DataType):
-            raise Error(f"must have a data type, got {describe_type(instance)}")
-        fields = definition_of(enclosing_module(self), instance).fields(self.constructor, instance)
+        fields = self.definition.fields(self.constructor, self.instance)
         require_types(rules, fields, [arg.type for arg in self.args], "field", self.constructor)
-        return (instance,)
+        return (self.instance,)
 
     def print_head(self, printer: Printer) -> frozenset[str]:
         printer.print_string(" ")
