@@ -51,3 +51,10 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     nearest = [each for each in names if each.rpartition(".")[2] == name.lower()]
     nearest = nearest or get_close_matches(name, names, n=1, cutoff=0.5)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def source_error(file: str, line: int, column: int, source: str, cause: object) -> Error:
+    """An error that shows the user's line, or a part of a long one, with a caret at the column."""
+    start = max(column - 61, 0) if len(source) > 120 else 0
+    excerpt = "".join(c if c.isprintable() else " " for c in source[start : start + 120]).rstrip()
+    return Error(f"{file}:{line}:{column}: {cause}\n  {excerpt}\n  {' ' * (column - 1 - start)}^")

@@ -1,8 +1,7 @@
 """Constant data: held without a copy, compared bit for bit, and printed exactly."""
 
-import hashlib
-from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,6 +13,7 @@ from xdsl.printer import Printer
 from xrelay.dialects.dtypes import FLOAT, INTEGER, Array, dtype_name, numpy_dtype
 from xrelay.dialects.syntax import format_literal, parse_literal
 from xrelay.dialects.types import TensorType, format_shape_and_dtype, parse_shape_and_dtype
+from xrelay.dialects.weights_file import WeightsFile, digest, named_weights_file
 
 INLINE_ELEMENTS = 1024
 """A larger constant prints as a key, and its bytes go to the weights file."""
@@ -23,10 +23,7 @@ _printed: WeakValueDictionary[str, "WeightsAttr"] = WeakValueDictionary()
 
 
 class WeightsAttr(Data[Array]):
-    """A read-only array. Whoever makes one must not write to the array afterwards.
-
-    A parser finds large constants in its attribute `stored_weights`, a mapping from key to bytes.
-    """
+    """A read-only array. Whoever makes one must not write to the array afterwards."""
 
     name = "relay.weights"
 
@@ -40,13 +37,17 @@ class WeightsAttr(Data[Array]):
         return TensorType.of(self.data)
 
     @property
+    def _is_splat(self) -> bool:
+        return self.data.size > 1 and compact(self.data).size == 1
+
+    @property
     def is_stored(self) -> bool:
-        return self.data.size > INLINE_ELEMENTS and self.data.dtype != object
+        return self.data.size > INLINE_ELEMENTS and self.data.dtype != object and not self._is_splat
 
     @cached_property
     def key(self) -> str:
         """A digest of the bytes, which names them in a weights file."""
-        return hashlib.sha256(raw_bytes(self.data).data).hexdigest()[:32]
+        return digest(raw_bytes(self.data))
 
     @cached_property
     def _fingerprint(self) -> int:
@@ -63,23 +64,27 @@ class WeightsAttr(Data[Array]):
             return False
         if self.type != other.type or self.data.dtype == object:
             return self.type == other.type and np.array_equal(self.data, other.data)
-        return np.array_equal(raw_bytes(self.data), raw_bytes(other.data))
+        a, b = np.broadcast_arrays(compact(self.data), compact(other.data))
+        return np.array_equal(raw_bytes(a), raw_bytes(b))
 
     @classmethod
     def new(cls, params: Any) -> "WeightsAttr":
         return cls(params)
 
-    def format_contents(self) -> str:
-        if self.is_stored:
+    def format_contents(self, inline: bool = False) -> str:
+        """`inline` prints even a large constant in full."""
+        if self.is_stored and not inline:
             _printed[self.key] = self
             return f'stored "{self.key}"'
-        values = _decimal(self.data)
+        array = compact(self.data).reshape(()) if self._is_splat else self.data
+        values = None if self.is_stored else _decimal(array)
         if values is None:
-            return f'bytes "{raw_bytes(self.data).tobytes().hex()}"'
-        return format_literal(values if self.data.ndim else values[0])
+            return f'bytes "{raw_bytes(array).tobytes().hex()}"'
+        return format_literal(values if array.ndim else values[0])
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.format_contents()} : {format_shape_and_dtype(self.type)}>")
+        contents = self.format_contents(isinstance(printer, InlinePrinter))
+        printer.print_string(f"<{contents} : {format_shape_and_dtype(self.type)}>")
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Array:
@@ -87,6 +92,15 @@ class WeightsAttr(Data[Array]):
             contents = parse_contents(parser)
             parser.parse_punctuation(":")
             return decode_contents(parser, contents, TensorType(*parse_shape_and_dtype(parser)))
+
+
+class InlinePrinter(Printer):
+    """Prints large constants in full, so that the text needs no weights file."""
+
+
+def compact(array: Array) -> Array:
+    """The array without the repetitions of its broadcast axes."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def raw_bytes(array: Array) -> Array:
@@ -117,12 +131,23 @@ def parse_contents(parser: AttrParser) -> Any:
     if not parser.parse_optional_keyword("stored"):
         return parse_literal(parser)
     key = parser.parse_str_literal()
-    stored: Mapping[str, Array] | None = getattr(parser, "stored_weights", None)
-    if stored is not None:
+    if (stored := _weights_file(parser)) is not None:
         return stored[key]
     if (live := _printed.get(key)) is None:
-        parser.raise_error("this constant is in a weights file; read the module with xrelay")
+        parser.raise_error(
+            "this constant's data is not in the text, which names no weights file; "
+            "write the module with xrelay.save or xrelay-opt -o"
+        )
     return raw_bytes(live.data)
+
+
+def _weights_file(parser: AttrParser) -> WeightsFile | None:
+    cache = vars(parser)
+    if "weights_file" not in cache:
+        source = Path(parser.lexer.input.name)
+        path = named_weights_file(parser.lexer.input.content, source)
+        cache["weights_file"] = None if path is None else WeightsFile(path, source)
+    return cache["weights_file"]
 
 
 def decode_contents(parser: AttrParser, contents: Any, tensor: TensorType) -> Array:
@@ -131,7 +156,10 @@ def decode_contents(parser: AttrParser, contents: Any, tensor: TensorType) -> Ar
     shape: Any = tensor.shape
     try:
         if isinstance(contents, np.ndarray):
-            return contents.view(dtype).reshape(shape)
+            array = contents.view(dtype)
+            if dtype.kind == "b" and contents.max(initial=0) > 1:
+                raise ValueError("a bool is neither 0 nor 1")
+            return np.broadcast_to(array[0], shape) if array.size == 1 else array.reshape(shape)
         values = np.array(contents, dtype=object)
         allowed = (int, float) if tensor.dtype in FLOAT else str if dtype.kind == "O" else int
         if not all(isinstance(value, allowed) for value in values.flat):

@@ -1,24 +1,28 @@
 """What the passes share: a rewriter that infers types, and rules indexed by their root op."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
-from xrelay.dialects.builder import Builder
-from xrelay.dialects.functions import enclosing_function
+from xrelay.dialects.base import RelayOp
+from xrelay.dialects.builder import Builder, learn_locals
+from xrelay.dialects.core import ConstantOp
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.functions import enclosing_function, enclosing_module
 from xrelay.dialects.tensor_op import TensorOp
 
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """Python's cycle collector rescans a growing module over and over; building it makes no litter."""
+    """Python's cycle collector would rescan a growing module over and over."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -54,7 +58,8 @@ class Rule:
 def rule(*roots: type) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of `rewrite(op, builder)`, which returns what replaces the op, or None.
 
-    It builds nothing unless it applies. The replacement must have the op's types.
+    It builds nothing unless it applies. The replacement has the op's types, except that it may
+    know more of the dims that the op's data decides.
     """
     return lambda rewrite: Rule(roots, rewrite)
 
@@ -89,8 +94,35 @@ class RuleSet(RewritePattern):
             replacement = each.rewrite(op, builder)
             if replacement is not None:
                 values = (replacement,) if isinstance(replacement, SSAValue) else replacement
-                rewriter.replace(op, [], values)
+                if replace_op(op, values, rewriter):
+                    del self._builders[function]  # what it knows is in terms of the old dims
                 return
+
+
+def replace_op(op: Operation, values: Sequence[SSAValue], rewriter: PatternRewriter) -> bool:
+    """Replace an op, and drop the constants that only it used. True if that retyped other ops."""
+    sizes: dict[str, Dim] = {}
+    if isinstance(op, RelayOp):
+        learn_locals(op.bound_symbols, op.result_types, [value.type for value in values], sizes)
+    function = enclosing_function(op) if sizes else None
+    sources = dict.fromkeys(v.op for v in op.operands if isinstance(v, OpResult))
+    rewriter.replace(op, [], values)
+    for source in sources:
+        if isinstance(source, ConstantOp) and source.results[0].first_use is None:
+            rewriter.erase(source)
+    if function is not None:
+        retype(function, sizes)
+    return function is not None
+
+
+def retype(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
+    """Replace locals that are now known, and infer what follows, in the callers too."""
+    from xrelay.passes.infer_shapes import infer_shapes
+
+    for op in function.walk():
+        if isinstance(op, RelayOp):
+            op.substitute(sizes, {})
+    infer_shapes(enclosing_module(function))
 
 
 def rewrite_to_fixpoint(pattern: RewritePattern, root: Operation) -> bool:

@@ -1,0 +1,53 @@
+"""Run pyright on the source, or on the given files and folders.
+
+Type checkers cannot follow pyproject's mapping of folders into one package, so this links every
+source file into a tree of the package's shape and checks that.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def link_package(tree: Path) -> dict[Path, Path]:
+    """Build the package under `tree`, and return where each source folder went."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    mapping = project["tool"]["setuptools"]["package-dir"]
+    homes = {ROOT / folder: tree.joinpath(*name.split(".")) for name, folder in mapping.items()}
+    for folder, home in homes.items():
+        for source in folder.rglob("*.py"):
+            link = home / source.relative_to(folder)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(source)
+    return homes
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as name:
+        tree = Path(name)
+        homes = link_package(tree)
+        settings = {"typeCheckingMode": "standard", "pythonVersion": "3.11"}
+        (tree / "pyrightconfig.json").write_text(json.dumps(settings))
+        wanted = [Path(arg).resolve() for arg in sys.argv[1:]]
+        paths = [
+            str(home / path.relative_to(folder))
+            for path in wanted
+            for folder, home in homes.items()
+            if path.is_relative_to(folder)
+        ]
+        command = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable, *paths]
+        result = subprocess.run(command, cwd=tree, capture_output=True, text=True)
+        output = result.stdout + result.stderr
+        for folder, home in reversed(homes.items()):
+            output = output.replace(f"{home}/", f"{folder.name}/")
+        print(output, end="")
+        return result.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

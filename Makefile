@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-models lint
+
+# Partition a small model for a pretend accelerator, then run it.
+demo: $(VENV)/installed
+	$(BIN)/xrelay partition examples/convnet.onnxtxt --accelerator examples/npu.toml
+	$(BIN)/xrelay run examples/convnet.onnxtxt --accelerator examples/npu.toml
+
+test: $(VENV)/installed-test
+	$(BIN)/lit -v --no-progress-bar -s lit_tests
+	$(BIN)/pytest -q -n auto
+
+# Downloads models. Those that need an export are skipped unless torch is installed.
+# MODELS=minilm selects by name.
+test-models: $(VENV)/installed-test
+	$(BIN)/pytest -q -m models -k "$(MODELS)"
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python .ci/typecheck.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

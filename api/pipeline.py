@@ -1,0 +1,62 @@
+"""Pipelines of passes, written as for `xrelay-opt -p`."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from xrelay.dialects.dialect import new_context
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.limits import nesting_room
+from xrelay.passes import PASS_NAMES, pass_class
+
+
+def parse_passes(passes: str, targets: Iterable[Any] = ()) -> list[ModulePass]:
+    """The passes that the text names, ours or xDSL's. Those that read targets get `targets`."""
+    try:
+        specs = list(parse_pipeline(passes))
+    except ArgSpecParseError as error:
+        raise Error(f"cannot read the pipeline '{passes}': {error.msg}") from None
+    resolved: tuple[Any, ...] = ()
+    if targets:
+        from xrelay.partitioning import resolve_targets
+
+        resolved = tuple(resolve_targets(targets))
+    return [_instantiate(spec, resolved) for spec in specs]
+
+
+def _instantiate(spec: ArgSpec, targets: tuple[Any, ...]) -> ModulePass:
+    if spec.name in PASS_NAMES:
+        kind = pass_class(spec.name)
+    else:
+        from xdsl.universe import Universe
+
+        known = Universe.get_multiverse().all_passes
+        if spec.name not in known:
+            hint = suggestion(spec.name, PASS_NAMES) or suggestion(spec.name, known)
+            raise Error(f"unknown pass '{spec.name}'{hint}")
+        kind = known[spec.name]()
+    try:
+        instance = kind.from_pass_spec(spec)
+    except (ValueError, TypeError) as error:
+        raise Error(f"pass '{spec.name}': {error}") from None
+    if targets and spec.name in PASS_NAMES and hasattr(instance, "targets"):
+        return dataclasses.replace(instance, targets=targets)
+    return instance
+
+
+def apply(
+    module: ModuleOp, passes: str | Sequence[ModulePass], targets: Iterable[Any] = ()
+) -> None:
+    """Run passes on the module, in place: `apply(module, "partial-eval,simplify")`.
+
+    `targets` are for the partitioning passes: `Target`s, registered names or TOML paths.
+    """
+    context = new_context()
+    with nesting_room():
+        for each in parse_passes(passes, targets) if isinstance(passes, str) else passes:
+            each.apply(context, module)

@@ -1,0 +1,168 @@
+"""The IR as text, with its large constants in a weights file beside it."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Operation, Region
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from xrelay.dialects.core import ConstantOp
+from xrelay.dialects.dialect import new_context
+from xrelay.dialects.errors import Error, line_location, source_error, suggestion
+from xrelay.dialects.limits import DEEPEST_NESTING, nesting_room
+from xrelay.dialects.weights import InlinePrinter, WeightsAttr, raw_bytes
+from xrelay.dialects.weights_file import digest, named_weights_file, weights_comment, write_weights
+from xrelay.formats.atomic import atomic_path, read_text
+
+FORMAT_VERSION = 1
+_VERSION = re.compile(r"^// xrelay format version (\S+)", re.MULTILINE)
+
+
+class _LocatingParser(Parser):
+    """Gives each op without a location its line, and limits the nesting."""
+
+    def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
+        super().__init__(context, text, name)
+        self._starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._name, self._first_line, self._depth = name, first_line, 0
+
+    def place(self, position: int) -> tuple[int, int]:
+        index = bisect_right(self._starts, position) - 1
+        return index + self._first_line, position - self._starts[index] + 1
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        if isinstance(op.location, UnknownLoc):
+            op.location = line_location(self._name, *self.place(start))
+        return op
+
+    def parse_optional_region(
+        self, arguments: Sequence[Parser.Argument] | None = None
+    ) -> Region | None:
+        self._depth += 1
+        if self._depth > DEEPEST_NESTING + 3:  # the module, the function, and this attempt
+            self.raise_error(f"bodies nest more than {DEEPEST_NESTING} deep")
+        region = super().parse_optional_region(arguments)
+        self._depth -= 1
+        return region
+
+    def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints text beyond ASCII with escapes, but takes that for bytes when it reads it."""
+        data = self.parse_optional_bytes_literal()
+        return super().parse_optional_str_literal() if data is None else data.decode()
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        try:
+            return super()._get_op_by_name(name)
+        except ParseError:
+            hint = suggestion(name, (op.name for op in self.ctx.loaded_ops))
+            self.raise_error(
+                f"unknown op '{name}'{hint}", self.lexer.input.content.rfind(name, 0, self.pos)
+            )
+
+
+def parse_ir(
+    text: str,
+    name: str,
+    context: Context | None = None,
+    first_line: int = 1,
+    implicit_module: bool = True,
+) -> ModuleOp:
+    """The module that the text spells, not yet verified."""
+    found = _VERSION.search(text)
+    if found and found[1] != str(FORMAT_VERSION):
+        raise Error(
+            f"{name} has format version {found[1]}, but this xrelay reads version {FORMAT_VERSION}"
+        )
+    parser = None
+    try:
+        with nesting_room():
+            parser = _LocatingParser(context or new_context(), text, name, first_line)
+            return parser.parse_module(implicit_module)
+    except ParseError as error:
+        position, cause = error.span.start, error.msg
+    except (
+        DiagnosticException,
+        ValueError,
+        KeyError,
+        TypeError,
+        AssertionError,
+        OverflowError,
+    ) as error:
+        # xDSL lets these out of some malformed attributes and ops.
+        position, cause = parser.pos if parser else 0, str(error).partition("\n")[0] or "malformed"
+    before = text[:position]
+    line, column = before.count("\n"), position - before.rfind("\n")
+    source = text[position - column + 1 :].partition("\n")[0]
+    raise source_error(name, line + first_line, column, source, cause)
+
+
+def stored_constants(module: ModuleOp) -> list[WeightsAttr]:
+    """The constants that print as keys."""
+    return [
+        op.weights for op in module.walk() if isinstance(op, ConstantOp) and op.weights.is_stored
+    ]
+
+
+def print_ir(module: ModuleOp, inline: bool = False, **options: Any) -> str:
+    """`options` are those of xDSL's printer. `inline` prints large constants in full."""
+    stream = StringIO()
+    with nesting_room():
+        (InlinePrinter if inline else Printer)(stream=stream, **options).print_op(module)
+    return stream.getvalue() + "\n"
+
+
+def save_ir(module: ModuleOp, path: Path, **options: Any) -> None:
+    """Write the text and its weights so that `path` is whole at every moment.
+
+    The weights file is named after its contents and written first, so replacing the text is the
+    one step that switches from the old module to the new.
+    """
+    header = f"// xrelay format version {FORMAT_VERSION}\n"
+    body = print_ir(module, **{"print_debuginfo": True, **options})
+    arrays = {each.key: raw_bytes(each.data) for each in stored_constants(module)}
+    stale, weights = _own_weights_file(path), None
+    if arrays:
+        tag = digest(" ".join(sorted(arrays)).encode())[:8]
+        weights = path.with_name(f"{path.stem}.{tag}.safetensors")
+        header += weights_comment(weights.name)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes((header + body).encode(errors="replace"))
+        if weights is not None:
+            with atomic_path(weights) as weights_scratch:
+                write_weights(weights_scratch, arrays)
+    if stale is not None and stale != weights and not _is_shared(stale):
+        with suppress(OSError):
+            stale.unlink()
+
+
+def _own_weights_file(path: Path) -> Path | None:
+    """The weights file that an earlier save to this path wrote."""
+    with suppress(Error):
+        named = named_weights_file(read_text(path), path) if path.is_file() else None
+        if named and re.fullmatch(
+            rf"{re.escape(path.stem)}\.[0-9a-f]{{8}}\.safetensors", named.name
+        ):
+            return named
+    return None
+
+
+def _is_shared(weights: Path) -> bool:
+    """Whether another file in the folder, such as a copy of the old text, still names it."""
+    comment = weights_comment(weights.name).strip().encode()
+    for other in weights.parent.iterdir():
+        if ".mlir" in other.name and other.is_file():
+            with suppress(OSError), other.open("rb") as stream:
+                if comment in stream.read(4096):
+                    return True
+    return False

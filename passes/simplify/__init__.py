@@ -1,0 +1,30 @@
+"""`simplify`: constant folding, identities, batch-norm folding, common subexpressions, dead code.
+
+A rule keeps NaN, infinities, signed zeros, integer rounding and empty tensors as they were. Only
+the rounding of floats may differ.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xrelay.passes.rewriting import RelayPass, RuleSet, rewrite_to_fixpoint
+from xrelay.passes.simplify import algebra, batch_norm, constants, movement
+from xrelay.passes.simplify.dead_code import remove_dead_code
+from xrelay.passes.simplify.subexpressions import merge_subexpressions
+
+RULES = (*constants.RULES, *movement.RULES, *algebra.RULES, *batch_norm.RULES)
+
+
+@dataclass(frozen=True)
+class Simplify(RelayPass):
+    name = "simplify"
+
+    def run(self, module: ModuleOp) -> None:
+        remove_dead_code(module)
+        while True:
+            rewrite_to_fixpoint(RuleSet(RULES), module)
+            merged = merge_subexpressions(module)
+            # Either step can leave a value with one use, which some rules wait for.
+            if not (remove_dead_code(module) or merged):
+                return

@@ -1,0 +1,92 @@
+"""Folds a batch norm with constant statistics into the op before it, or into a multiply and add."""
+
+import numpy as np
+from xdsl.ir import OpResult, SSAValue
+
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.core import constant_array
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.ops.convolution import Convolution
+from xrelay.dialects.ops.elementwise import Multiply
+from xrelay.dialects.ops.matmul import MatrixProduct
+from xrelay.dialects.ops.normalization import BatchNorm, BiasAdd, along
+from xrelay.dialects.tensor_op import TensorOp, spec_of
+from xrelay.dialects.types import tensor_type
+from xrelay.dialects.weights import compact
+from xrelay.passes.folding import GROWTH_ELEMENTS
+from xrelay.passes.rewriting import Replacement, rule
+
+
+@rule(BatchNorm)
+def fold_batch_norm(op: TensorOp, builder: Builder) -> Replacement:
+    """batch_norm(x) = x * scale + shift, for finite factors in at least float32."""
+    spec, (data, *statistics) = spec_of(op, BatchNorm), op.inputs
+    tensor = tensor_type(data)
+    arrays = [array for value in statistics if (array := _held_constant(value)) is not None]
+    if spec is None or len(arrays) < 4 or tensor.dtype not in ("float32", "float64"):
+        return None
+    if data.type != op.results[0].type or op.result_types[1:] != op.operand_types[3:5]:
+        return None
+    gamma, beta, mean, variance = (array.astype(np.float64) for array in arrays)
+    axis = spec.axis % tensor.rank
+    product, bias = _without_bias(data, axis)
+    with np.errstate(all="ignore"):
+        scale = (gamma if spec.scale else 1) / np.sqrt(variance + spec.epsilon)
+        shift = ((beta if spec.center else 0) + (bias - mean) * scale).astype(tensor.dtype)
+        scale = scale.astype(tensor.dtype)
+    if not (np.isfinite(scale).all() and np.isfinite(shift).all()):
+        return None
+    scaled = _scale_weights(product, axis, scale, builder)
+    if scaled is None:
+        scaled = builder.emit(
+            Multiply(), product, builder.constant(along(scale, axis, tensor.rank))
+        )
+    return builder.emit(BiasAdd(axis=axis), scaled, builder.constant(shift)), *statistics[2:]
+
+
+def _held_constant(value: SSAValue) -> Array | None:
+    """The data of a constant, unless it is a large broadcast, which has no memory yet."""
+    array = constant_array(value)
+    return (
+        None if array is None or array.size > max(compact(array).size, GROWTH_ELEMENTS) else array
+    )
+
+
+def _producer(value: SSAValue) -> TensorOp | None:
+    """The op that defines the value, if nothing else reads that."""
+    if isinstance(value, OpResult) and isinstance(value.op, TensorOp) and value.has_one_use():
+        return value.op
+    return None
+
+
+def _without_bias(data: SSAValue, axis: int) -> tuple[SSAValue, Array | float]:
+    op = _producer(data)
+    if not op or not isinstance(op.spec, BiasAdd) or op.spec.axis % tensor_type(data).rank != axis:
+        return data, 0.0
+    bias = _held_constant(op.inputs[1])
+    return (data, 0.0) if bias is None else (op.inputs[0], bias)
+
+
+def _scale_weights(data: SSAValue, axis: int, scale: Array, builder: Builder) -> SSAValue | None:
+    """The convolution or product that defines `data`, with its output channels scaled."""
+    op = _producer(data)
+    if op is None or not isinstance(spec := op.spec, Convolution | MatrixProduct):
+        return None
+    weight = _held_constant(op.inputs[1])
+    if weight is None or weight.dtype != scale.dtype or not scale.all():
+        return None
+    if isinstance(spec, Convolution):
+        _, of_weight, of_result = spec.permutations()
+        channels, outputs = of_result[1], of_weight[0]
+    else:
+        channels, outputs = tensor_type(data).rank - 1, -2 if spec.transposes[1] else -1
+    if channels != axis or weight.ndim < 2:
+        return None
+    with np.errstate(all="ignore"):
+        scaled = weight * along(scale, outputs, weight.ndim)
+    if not np.isfinite(scaled).all():
+        return None
+    return builder.emit(spec, op.inputs[0], builder.constant(scaled))
+
+
+RULES = (fold_batch_norm,)

@@ -1,0 +1,85 @@
+"""Rules for what is known early: constants, arithmetic on dims, branches and guards."""
+
+from xrelay.dialects import dims
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.core import GuardOp, IfOp, constant_array
+from xrelay.dialects.errors import Error
+from xrelay.dialects.functions import returned
+from xrelay.dialects.ops.creation import Dims
+from xrelay.dialects.rules import decide
+from xrelay.dialects.tensor_op import TensorOp, spec_of
+from xrelay.dialects.types import tensor_type
+from xrelay.passes.folding import fold
+from xrelay.passes.rewriting import Replacement, rule
+
+
+@rule(TensorOp)
+def fold_constants(op: TensorOp, builder: Builder) -> Replacement:
+    """Quantised weights stay as they are, so that a back end can take them with their op."""
+    arrays = []
+    for arg in op.args:
+        if (array := constant_array(arg)) is None:
+            return None
+        arrays.append(array)
+    if op.definition.name == "qnn.dequantize":
+        return None
+    results = fold(op, arrays)
+    return None if results is None else [builder.constant(array) for array in results]
+
+
+@rule(TensorOp)
+def fold_dims(op: TensorOp, builder: Builder) -> Replacement:
+    """Arithmetic on shapes becomes one `relay.dims`, or a constant."""
+    if isinstance(op.spec, Dims) or not op.inputs:
+        return None
+    if op.spec.track_types(*map(tensor_type, op.inputs)) is None:
+        from_dims = [spec_of(arg, Dims) is not None for arg in op.args]
+        early = (is_dims or constant_array(a) is not None for a, is_dims in zip(op.args, from_dims))
+        if not any(from_dims) or not all(early):
+            return None
+    contents = [array for result in op.results if (array := builder.known(result)) is not None]
+    if len(contents) < len(op.results) or any(dims.is_opaque(x) for a in contents for x in a.flat):
+        return None
+    return [
+        builder.emit(Dims(values=tuple(a.flat), shape=a.shape, dtype=tensor_type(result).dtype))
+        if a.dtype == object
+        else builder.constant(a)
+        for result, a in zip(op.results, contents)
+    ]
+
+
+@rule(TensorOp)
+def absorb_arguments(op: TensorOp, builder: Builder) -> Replacement:
+    """An argument that has become a constant moves into the attributes."""
+    supplied = op.runtime_operands
+    if all(constant_array(v) is None and spec_of(v, Dims) is None for v in supplied.values()):
+        return None
+    try:
+        return builder.apply(op.definition, *op.inputs, **op.spec.explicit_attributes | supplied)
+    except Error:
+        return None  # the run reports it, if the op is reached
+
+
+@rule(IfOp)
+def take_known_branch(op: IfOp, builder: Builder) -> Replacement:
+    condition = constant_array(op.args[0])
+    truth = bool(condition) if condition is not None else op.when and op.when.decide()
+    if truth is None or op.parent is None:
+        return None
+    block = op.regions[0 if truth else 1].block
+    *body, _ = block.ops
+    if any(isinstance(each, GuardOp) and decide(each.condition) is False for each in body):
+        return None  # outside a branch, its op would not verify
+    results = list(returned(block))
+    for each in body:
+        each.detach()
+        op.parent.insert_op_before(each, op)
+    return results
+
+
+@rule(GuardOp)
+def drop_proved_guard(op: GuardOp, builder: Builder) -> Replacement:
+    return [] if decide(op.condition) else None
+
+
+RULES = (absorb_arguments, fold_constants, fold_dims, take_known_branch, drop_proved_guard)

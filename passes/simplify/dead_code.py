@@ -1,0 +1,47 @@
+"""Removes ops whose work nothing can observe, and private functions that nothing reaches."""
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+
+from xrelay.dialects.functions import find_function, functions
+from xrelay.dialects.uses import is_removable
+
+
+class RemoveUnused(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        unused = all(result.first_use is None for result in op.results)
+        if unused and not isinstance(op.parent_op(), ModuleOp) and is_removable(op):
+            rewriter.erase(op)
+
+
+def remove_dead_code(module: ModuleOp) -> bool:
+    """True if anything went."""
+    walker = PatternRewriteWalker(
+        RemoveUnused(), walk_reverse=True, walk_regions_first=True, apply_recursively=False
+    )
+    changed = walker.rewrite_module(module)
+    return remove_unreachable_functions(module) or changed
+
+
+def remove_unreachable_functions(module: ModuleOp) -> bool:
+    private = StringAttr("private")
+    pending = [
+        op for op in module.ops if not isinstance(op, FuncOp) or op.sym_visibility != private
+    ]
+    reached = set(pending)
+    if all(function in reached for function in functions(module)):
+        return False
+    while pending:
+        for op in pending.pop().walk():
+            for value in (*op.properties.values(), *op.attributes.values()):
+                if isinstance(value, SymbolRefAttr):
+                    target = find_function(module, value.root_reference.data)
+                    if target is not None and target not in reached:
+                        reached.add(target)
+                        pending.append(target)
+    dead = [function for function in functions(module) if function not in reached]
+    for function in dead:
+        module.body.block.erase_op(function)
+    return bool(dead)

@@ -1,0 +1,70 @@
+"""Rules for ops that only move data."""
+
+from xdsl.ir import OpResult
+
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.ops.elementwise import Copy
+from xrelay.dialects.ops.movement import (
+    BroadcastTo,
+    Concatenate,
+    Split,
+    StridedSlice,
+    Tile,
+    Transpose,
+)
+from xrelay.dialects.ops.reshape import Reshape, Reshaping
+from xrelay.dialects.tensor_op import TensorOp, spec_of
+from xrelay.dialects.types import tensor_type
+from xrelay.passes.rewriting import Replacement, rule
+
+
+@rule(Copy, Reshaping, BroadcastTo, Tile, Split, StridedSlice)
+def drop_identity(op: TensorOp, builder: Builder) -> Replacement:
+    """These ops keep the order of the elements, so if they keep the shape they do nothing."""
+    data = op.inputs[0]
+    if op.runtime_operands or op.result_types != (data.type,):
+        return None
+    strides = (op.spec.strides or ()) if isinstance(op.spec, StridedSlice) else ()
+    return data if all(stride == 1 for stride in strides) else None
+
+
+@rule(Reshaping)
+def merge_reshapes(op: TensorOp, builder: Builder) -> Replacement:
+    """reshape(reshape(x)) = reshape(x). The result's shape is stated in full, zeros included."""
+    source = op.inputs[0]
+    if not isinstance(source, OpResult) or not isinstance(inner := source.op, TensorOp):
+        return None
+    if not isinstance(inner.spec, Reshaping) or inner.runtime_operands or op.runtime_operands:
+        return None
+    if op.binds or inner.binds:
+        return None
+    shape = tensor_type(op.results[0]).shape
+    return builder.emit(Reshape(newshape=shape, allowzero=True), inner.inputs[0])
+
+
+@rule(Transpose)
+def merge_transposes(op: TensorOp, builder: Builder) -> Replacement:
+    """transpose(transpose(x)) is one transpose, and the identity is none."""
+    data, outer = op.inputs[0], spec_of(op, Transpose)
+    assert outer is not None
+    rank = tensor_type(data).rank
+    axes = outer.permutation(rank)
+    if axes == tuple(range(rank)):
+        return data
+    if (inner := spec_of(data, Transpose)) is None or not isinstance(data, OpResult):
+        return None
+    first = inner.permutation(rank)
+    return builder.emit(Transpose(axes=tuple(first[axis] for axis in axes)), data.op.operands[0])
+
+
+@rule(Concatenate)
+def drop_empty_parts(op: TensorOp, builder: Builder) -> Replacement:
+    spec = spec_of(op, Concatenate)
+    assert spec is not None
+    parts = [part for part in op.inputs if tensor_type(part).shape[spec.axis] != 0]
+    if not parts or parts[0].type != op.results[0].type:
+        return None
+    return parts[0] if len(parts) == 1 else None
+
+
+RULES = (drop_identity, merge_reshapes, merge_transposes, drop_empty_parts)

@@ -1,0 +1,60 @@
+"""Merges ops that compute the same value. Unlike stock `cse`, it never compares bodies."""
+
+from collections.abc import Hashable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.traits import IsolatedFromAbove, IsTerminator, is_side_effect_free
+
+from xrelay.dialects.base import RelayOp
+from xrelay.dialects.core import ConstantOp, GuardOp
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.passes.rewriting import replace_op
+
+
+def _key(op: Operation) -> Hashable | None:
+    """Equal for two ops if the later can use the earlier's results."""
+    if isinstance(op, ConstantOp):
+        return op.weights, *op.attributes.items()
+    if isinstance(op, GuardOp):
+        return op.condition
+    if isinstance(op, TensorOp):
+        if op.definition.stateful:
+            return None
+        args = sorted(op.args, key=id) if op.definition.commutative else op.args
+        return op.spec, *args, *op.attributes.items()
+    if not isinstance(op, RelayOp) or op.regions or op.has_trait(IsTerminator):
+        return None
+    if not is_side_effect_free(op):
+        return None
+    properties = frozenset(item for item in op.properties.items() if item[0] != "binds")
+    return op.name, properties, *op.operands, *op.attributes.items()
+
+
+class MergeSubexpressions(RewritePattern):
+    """Meets each op once, in order, and looks it up in its block and the blocks around that."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Block, dict[Hashable, Operation]] = {}
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        key, block = _key(op), op.parent
+        if key is None or block is None:
+            return
+        scope: Block | None = block
+        while scope is not None:
+            earlier = self._seen.get(scope, {}).get(key)
+            if earlier is not None and earlier.parent is not None:
+                replace_op(op, earlier.results, rewriter)
+                return
+            owner = scope.parent_op()
+            scope = None if owner is None or owner.has_trait(IsolatedFromAbove) else owner.parent
+        self._seen.setdefault(block, {})[key] = op
+
+
+def merge_subexpressions(module: ModuleOp) -> bool:
+    """True if any two ops were merged."""
+    return PatternRewriteWalker(MergeSubexpressions(), apply_recursively=False).rewrite_module(
+        module
+    )
