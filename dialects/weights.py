@@ -15,7 +15,7 @@ from xrelay.dialects.syntax import format_literal, parse_literal
 from xrelay.dialects.types import TensorType, format_shape_and_dtype, parse_shape_and_dtype
 from xrelay.dialects.weights_file import WeightsFile, digest, named_weights_file
 
-INLINE_ELEMENTS = 1024
+INLINE_ELEMENTS = 64
 """A larger constant prints as a key, and its bytes go to the weights file."""
 
 _printed: WeakValueDictionary[str, "WeightsAttr"] = WeakValueDictionary()
