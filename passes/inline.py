@@ -1,0 +1,161 @@
+"""`inline`: replace calls by their callees' bodies. It undoes composites, fusion and partitioning.
+
+Each body is copied with the caller's dims and types in place of its own, and its types are inferred
+again. A recursive function stays a call, and so does one that would grow too large. A function
+whose last call has gone is removed.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from xrelay.dialects import functions
+from xrelay.dialects.base import RelayOp
+from xrelay.dialects.builder import Builder, learn_locals, restate_guard
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.core import ConstantOp, GuardOp
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.rules import simplify_condition
+from xrelay.dialects.types import substitute_type
+from xrelay.passes.infer_shapes import infer_shapes
+from xrelay.passes.rewriting import RelayPass
+
+LARGEST_EXPANSION = 20_000
+"""A function is not inlined if it would expand to more ops than this and than the module has."""
+
+CallGraph = Mapping[FuncOp, list[FuncOp]]
+
+
+@dataclass(frozen=True)
+class Inline(RelayPass):
+    """Replace calls by their callees' bodies, which undoes composites, fusion and partitioning."""
+
+    name = "inline"
+
+    def run(self, module: ModuleOp) -> None:
+        graph = functions.callees_first(functions.functions(module))
+        inlined = _inlinable(graph)
+        called = {callee for callees in graph.values() for callee in callees}
+        pattern, stale = InlineCalls(lambda call: call.callee in inlined), False
+        emptied = [f for f in graph if f in inlined and f in called and f.sym_name.data != "main"]
+        for function in sorted(graph.keys() - emptied, key=lambda each: each.sym_name.data):
+            signature = function.function_type
+            pattern.match_and_rewrite(function, PatternRewriter(function))
+            stale |= function in called and function.function_type != signature
+        for function in emptied:
+            module.body.block.erase_op(function)
+        if emptied:
+            functions.erase_shape_functions(module)
+        if stale:
+            infer_shapes(module)
+
+
+def _inlinable(graph: CallGraph) -> set[FuncOp]:
+    recursive = _recursive(graph)
+    own = {
+        f: Counter(op.callee if isinstance(op, CallOp) else None for op in f.walk()) for f in graph
+    }
+    limit = max(LARGEST_EXPANSION, sum(counts.total() for counts in own.values()))
+    expanded: dict[FuncOp | None, int] = {}
+    for function in graph:
+        size = sum(count * expanded.get(callee, 1) for callee, count in own[function].items())
+        if function not in recursive and size <= limit:
+            expanded[function] = size
+    return {function for function in expanded if function is not None}
+
+
+def _recursive(graph: CallGraph) -> set[FuncOp]:
+    """The functions on a cycle, by Kosaraju's algorithm. The graph lists callees first."""
+    callers: dict[FuncOp, list[FuncOp]] = {function: [] for function in graph}
+    for function, callees in graph.items():
+        for callee in callees:
+            callers[callee].append(function)
+    seen, found = set[FuncOp](), set[FuncOp]()
+    for start in reversed(list(graph)):
+        component = [] if start in seen else [start]
+        seen.add(start)
+        for function in component:
+            fresh = [caller for caller in callers[function] if caller not in seen]
+            seen.update(fresh)
+            component += fresh
+        if len(component) > 1 or start in graph[start]:
+            found.update(component)
+    return found
+
+
+class InlineCalls(RewritePattern):
+    """Inlines a function's chosen calls, and the chosen calls that those bring in."""
+
+    def __init__(self, is_chosen: Callable[[CallOp], bool]) -> None:
+        self.is_chosen = is_chosen
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, FuncOp):
+            _Walk(op, self.is_chosen, rewriter).block(op.body.block)
+            functions.update_signature(op)
+
+
+def inline_call(call: CallOp) -> None:
+    """Inline one call, and keep its callee. `InlineCalls` does many in one walk."""
+    function = functions.enclosing_function(call)
+    InlineCalls(lambda each: each is call).match_and_rewrite(function, PatternRewriter(function))
+
+
+class _Walk:
+    """One pass over a caller. Once a body has changed a type, all that follows is inferred again."""
+
+    def __init__(
+        self, function: FuncOp, is_chosen: Callable[[CallOp], bool], rewriter: PatternRewriter
+    ) -> None:
+        self.is_chosen, self.rewriter = is_chosen, rewriter
+        self.builder = Builder(function.body.block)
+        self.sizes: dict[str, Dim] = {}
+        """What has become of the locals that the inlined calls bound."""
+        self.retypes = False
+
+    def block(self, block: Block) -> None:
+        for arg in block.args if self.sizes else ():
+            arg._type = substitute_type(arg.type, self.sizes)
+        pending = list(reversed(block.ops))
+        while pending:
+            op = pending.pop()
+            if not isinstance(op, RelayOp) or isinstance(op, ConstantOp):
+                continue
+            if self.sizes:
+                op.substitute(self.sizes, {})
+            if isinstance(op, CallOp) and self.is_chosen(op):
+                pending += reversed(self.inline(op))
+                continue
+            for region in op.regions:
+                self.block(region.block)
+            if self.retypes:
+                bound, types = op.bound_symbols, op.result_types
+                self.builder.settle(op)
+                learn_locals(bound, types, op.result_types, self.sizes)
+
+    def inline(self, call: CallOp) -> list[Operation]:
+        """Replace the call, and return the ops that stand in its place."""
+        assert call.parent is not None
+        builder, body, instance = self.builder, call.callee.body.block, call.instance()
+        builder.block, builder.before, builder.location = call.parent, call, call.location
+        values: dict[SSAValue, SSAValue] = dict(zip(body.args, call.args))
+        sizes, copies = instance.sizes, list[Operation]()
+        for op in body.ops:
+            if isinstance(op, GuardOp):
+                if (condition := simplify_condition(op.condition, sizes)) is not None:
+                    builder.place_guard(restate_guard(op, condition), call)
+            elif isinstance(op, RelayOp):
+                copies.append(builder.copy(op, values, sizes, instance.variables))
+        results = [values[value] for value in functions.returned(body)]
+        types = tuple(value.type for value in results)
+        learn_locals(call.bound_symbols, call.result_types, types, self.sizes)
+        self.retypes |= types != call.result_types
+        for old, new in zip(call.results, results):
+            old.replace_all_uses_with(new)
+        self.rewriter.erase(call)
+        return copies

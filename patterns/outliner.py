@@ -1,0 +1,296 @@
+"""The one outliner, for composites, fused groups and regions.
+
+All groups of a block are outlined together, in linear time. Ops are moved, not cloned, and every
+symbol keeps its name, so no type changes on either side of a call. A local dim of the caller is an
+ordinary parameter symbol of the callee, though it is still spelt `?0`.
+"""
+
+import re
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
+
+from xrelay.dialects import dims, functions
+from xrelay.dialects.base import Binding, RelayOp
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.core import ConstantOp, GuardOp
+from xrelay.dialects.errors import error_at
+from xrelay.dialects.types import symbols_in, symbols_shown
+from xrelay.dialects.uses import reads
+from xrelay.patterns.schedule import Dependencies, mentioned_symbols, nested_ops
+
+PRIMITIVE = "relay.primitive"
+"""The mark of a function that `fuse-ops` made."""
+PARTITIONED_FROM = "relay.partitioned_from"
+"""The ops that a pattern matched, as Relay lists them: `add_nn.relu_`."""
+MARKS = (functions.COMPOSITE, functions.COMPILER, PRIMITIVE, PARTITIONED_FROM)
+"""The attributes by which an outlined function is known."""
+
+
+@dataclass(eq=False)
+class Group:
+    """Ops of one block, in any order and not necessarily adjacent, that become one function."""
+
+    ops: Sequence[Operation]
+    name: str
+    """The function's name. Odd characters become `_`, and a number follows if it is taken."""
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    bind_constants: bool | Container[SSAValue] = False
+    """The constants that are copied into the function. The others are passed to it."""
+    inputs: Sequence[SSAValue] = ()
+    """The first parameters. The others follow in the order of their first use."""
+    outputs: Sequence[SSAValue] = ()
+    """The first results. Whatever else is used outside follows in the order of its definition."""
+
+
+def outline(block: Block, groups: Sequence[Group]) -> list[CallOp]:
+    """Replace each group by a call of a new function, and return the calls in the same order.
+
+    The groups must be disjoint, and no path may leave one and return to it, even through others.
+    """
+    return _Outliner(block, groups).run() if groups else []
+
+
+def is_outlined(function: FuncOp) -> bool:
+    return not function.attributes.keys().isdisjoint(MARKS)
+
+
+def open_functions(module: ModuleOp) -> list[FuncOp]:
+    """The functions that passes may look into: those that no pattern or target has claimed."""
+    return [each for each in functions.functions(module) if not is_outlined(each)]
+
+
+def blocks_of(function: FuncOp) -> list[Block]:
+    """The function's blocks, each after those that it holds."""
+    blocks = list(function.body.blocks)
+    for block in blocks:
+        blocks += [inner for op in block.ops for region in op.regions for inner in region.blocks]
+    return blocks[::-1]
+
+
+class _Outliner:
+    def __init__(self, block: Block, groups: Sequence[Group]) -> None:
+        self.block, self.groups = block, groups
+        self.function = functions.enclosing_function(block.parent_op())
+        self.module = functions.enclosing_module(self.function)
+        self.is_lazy = block.parent_op() is not self.function or (
+            functions.LAZY in self.function.attributes
+        )
+        self.scope = set(functions.parameter_symbols(self.function))
+        for outer in self._enclosing_blocks():
+            self.scope |= symbols_in(outer.arg_types)
+        self.dependencies = Dependencies(block)
+        self.group_of: dict[Operation, Group] = {}
+        self.replaced: dict[SSAValue, SSAValue] = {}
+        self.escaping: set[SSAValue] = set()
+        self.escaping_locals: set[str] = set()
+        self.copied: dict[ConstantOp, None] = {}
+        self.witnesses: dict[str, SSAValue] = {}
+
+    def run(self) -> list[CallOp]:
+        self._assign_ops()
+        runs = self.dependencies.schedule(self.group_of)
+        self._find_escapes()
+        calls: dict[Group, CallOp] = {}
+        for run in runs:
+            for op in run:
+                self.block.detach_op(op)
+            if (group := self.group_of.get(run[0])) is None:
+                op = run[0]
+                _replace_operands(op, self.replaced)
+            else:
+                op = calls[group] = self._outline(group, run)
+            self.block.add_op(op)
+            if "binds" in op.properties:
+                self._note_witnesses(op)
+        for constant in self.copied:
+            if constant.parent is not None and constant.results[0].first_use is None:
+                constant.parent.erase_op(constant)
+        return [calls[group] for group in self.groups]
+
+    # Analysis
+
+    def _assign_ops(self) -> None:
+        for group in self.groups:
+            ops = [op for op in group.ops if not isinstance(op, ConstantOp)]
+            if not ops:
+                raise ValueError(f"group '{group.name}' has no op but constants")
+            for op in ops:
+                if op.parent is not self.block or self.group_of.setdefault(op, group) is not group:
+                    raise error_at(op, "is in another block or another group")
+        if self.dependencies.binders:
+            self._assign_guards()
+
+    def _assign_guards(self) -> None:
+        """A guard that stands between the binder of a dim and its user goes where they both go."""
+        binders, user = self.dependencies.binders, self.dependencies.ops[-1]
+        for op in reversed(self.dependencies.ops):
+            if not isinstance(op, GuardOp | ConstantOp):
+                user = op
+            elif isinstance(op, GuardOp) and (group := self.group_of.get(user)):
+                names = op.mentioned_symbols & binders.keys()
+                own = {name for name in names if self.group_of.get(binders[name]) is group}
+                if own and names - own <= symbols_in(user.operand_types) | mentioned_symbols(user):
+                    self.group_of.setdefault(op, group)
+
+    def _find_escapes(self) -> None:
+        group_of, binders = self.group_of, self.dependencies.binders
+        for op in self.dependencies.ops:
+            group = group_of.get(op)
+            if group is not None and "needs" in op.properties and isinstance(op, RelayOp):
+                # The call passes the size of an outer local, so that its witness can stay behind.
+                own = [v for v in op.witnesses if isinstance(v, OpResult)]
+                op.set_operands(op.args, [v for v in own if group_of.get(v.op) is group])
+            for value in reads(op):
+                if isinstance(value, OpResult) and group_of.get(value.op) is not group:
+                    self.escaping.add(value)
+            if binders:
+                names = mentioned_symbols(op) & binders.keys()
+                self.escaping_locals |= {n for n in names if group_of.get(binders[n]) is not group}
+
+    def _enclosing_blocks(self) -> Iterable[Block]:
+        block = self.block
+        while block is not None and block.parent_op() is not self.function:
+            yield block
+            block = block.parent_block()
+        yield self.function.body.block
+
+    # One group
+
+    def _outline(self, group: Group, ops: list[Operation]) -> CallOp:
+        inputs, constants = self._split_reads(group, ops)
+        arguments = [self.replaced.get(value, value) for value in inputs]
+        name = re.sub(r"\W", "_", group.name, flags=re.ASCII)
+        callee = functions.add_function(self.module, name, [value.type for value in arguments])
+        callee.attributes.update(group.attributes)
+        if self.is_lazy:
+            callee.attributes[functions.LAZY] = UnitAttr()
+        body = callee.body.block
+        inner: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))
+        for value, parameter in inner.items():
+            parameter._name = value.name_hint
+        for constant in constants:
+            copy = ConstantOp.of(constant.weights)
+            copy.location, self.copied[constant] = constant.location, None
+            body.add_op(copy)
+            inner[constant.results[0]] = copy.results[0]
+        for op in ops:
+            _replace_operands(op, inner)
+            body.add_op(op)
+
+        bound = dict(_bindings(op for op in ops if "binds" in op.properties))
+        outputs = self._outputs(group, ops, bound)
+        functions.finish_function(callee, outputs)
+        call = self._call(callee, arguments, self._hidden_symbols(callee, ops), bound)
+        call.location = callee.location = ops[-1].location
+        for output, result in zip(outputs, call.results):
+            self.replaced[output], result._name = result, output.name_hint
+        return call
+
+    def _split_reads(
+        self, group: Group, ops: list[Operation]
+    ) -> tuple[list[SSAValue], list[ConstantOp]]:
+        """What the group reads from outside: the values to pass, and the constants to copy."""
+        inputs, constants = [], []
+        listed = {op for op in group.ops if isinstance(op, ConstantOp)}
+        binds = group.bind_constants
+        for value in dict.fromkeys((*group.inputs, *(v for op in ops for v in reads(op)))):
+            source = value.op if isinstance(value, OpResult) else None
+            if isinstance(source, ConstantOp) and (
+                source in listed or (binds if isinstance(binds, bool) else value in binds)
+            ):
+                constants.append(source)
+            elif source is None or self.group_of.get(source) is not group:
+                inputs.append(value)
+        return inputs, constants
+
+    def _outputs(
+        self, group: Group, ops: list[Operation], bound: Mapping[str, Binding]
+    ) -> list[SSAValue]:
+        """The values used outside, then those that show the local dims that are needed there."""
+        results = [result for op in ops for result in op.results]
+        outputs = list(
+            dict.fromkeys((*group.outputs, *filter(self.escaping.__contains__, results)))
+        )
+        while bound:
+            types = [value.type for value in outputs]
+            needed = (symbols_in(types) | self.escaping_locals) & bound.keys()
+            missing = needed.difference(symbols_shown(types))
+            showing = (
+                result
+                for result in results
+                if not missing.isdisjoint(symbols_shown((result.type,)))
+            )
+            if (extra := next(showing, None)) is None:
+                break
+            outputs.append(extra)
+        return outputs
+
+    def _hidden_symbols(self, callee: FuncOp, ops: list[Operation]) -> list[str]:
+        """The caller's symbols that the function needs and cannot read off its parameters."""
+        parameters = callee.function_type.inputs.data
+        used, own = set(symbols_in(parameters)), set[str]()
+        for op in (each for member in ops for each in nested_ops(member)):
+            if op.properties and isinstance(op, RelayOp):
+                used |= op.mentioned_symbols
+                own |= op.bound_symbols if "binds" in op.properties else set()
+            for region in op.regions:
+                used |= symbols_in(region.block.arg_types)
+        if used:
+            used -= own.union(symbols_shown(parameters))
+        return sorted(name for name in used if name in self.scope or dims.is_local(name))
+
+    def _call(
+        self,
+        callee: FuncOp,
+        arguments: list[SSAValue],
+        hidden: list[str],
+        bound: Mapping[str, Binding],
+    ) -> CallOp:
+        functions.set_names(callee, functions.DIMS, hidden)
+        call = CallOp.of(callee.sym_name.data, arguments, {n: dims.symbol(n) for n in hidden})
+        types = callee.function_type.outputs.data
+        call.set_result_types(types)
+        if bound:
+            call.set_literal("binds", _visible_bindings(symbols_shown(types), bound) or None)
+        if needed := [self._witness(name) for name in hidden if dims.is_local(name)]:
+            kept = dict.fromkeys(v for v in needed if v is not None and v not in arguments)
+            call.set_operands(arguments, list(kept))
+        return call
+
+    def _note_witnesses(self, op: Operation) -> None:
+        own = op.bound_symbols if isinstance(op, RelayOp) else ()
+        for result in op.results:
+            for name in symbols_shown((result.type,)):
+                if name in own:
+                    self.witnesses.setdefault(name, result)
+
+    def _witness(self, name: str) -> SSAValue | None:
+        """The value that binds a local; None if it is a parameter symbol."""
+        if name not in self.witnesses and name not in self.scope:
+            for block in self._enclosing_blocks():
+                for op in block.ops if block is not self.block else ():
+                    if "binds" in op.properties:
+                        self._note_witnesses(op)
+        return self.witnesses.get(name)
+
+
+def _bindings(ops: Iterable[Operation]) -> Iterable[tuple[str, Binding]]:
+    return ((str(each[0]), each) for op in ops if isinstance(op, RelayOp) for each in op.binds)
+
+
+def _visible_bindings(shown: list[str], bound: Mapping[str, Binding]) -> tuple[Binding, ...]:
+    """The bindings of the locals that leave a function, less the bounds that only it can read."""
+    return tuple(
+        (local, None if limit is None or dims.symbols_of((limit,)) & bound.keys() else limit)
+        for local, limit in (bound[name] for name in shown if name in bound)
+    )
+
+
+def _replace_operands(op: Operation, replaced: Mapping[SSAValue, SSAValue]) -> None:
+    for each in nested_ops(op):
+        if not replaced.keys().isdisjoint(each._operands):
+            each.operands = [replaced.get(value, value) for value in each._operands]

@@ -1,0 +1,283 @@
+"""Patterns that see more than an op and its operands: bodies, several roots, and dominators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
+
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.core import ConstantOp, GuardOp, IfOp
+from xrelay.dialects.errors import Error
+from xrelay.dialects.functions import returned
+from xrelay.dialects.language import ClosureOp
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.uses import reads
+from xrelay.patterns.language import (
+    FAILS,
+    FITS,
+    CallPattern,
+    Goal,
+    Leaf,
+    Pattern,
+    Repeated,
+    Subject,
+    TuplePattern,
+    Ways,
+    checked,
+    describe_subject,
+    listing,
+    op_of,
+    pairings,
+    parts,
+)
+
+if TYPE_CHECKING:
+    from xrelay.patterns.search import Search
+
+LONGEST_ROUTE = 256
+"""The most ops that a dominator pattern crosses, which keeps a pass over a long chain linear."""
+
+
+class ExprPattern(Leaf):
+    """A value computed as the given one is, from equal constants and the same parameters."""
+
+    binds_constant = True
+
+    def __init__(self, value: SSAValue) -> None:
+        self.value = value
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        pending, seen = [(self.value, subject)], set()
+        while pending:
+            pair = a, b = pending.pop()
+            if a is b or pair in seen:
+                continue
+            seen.add(pair)
+            if not (isinstance(a, OpResult) and isinstance(b, OpResult) and _alike(a, b)):
+                return FAILS
+            pending += zip(a.op.operands, b.op.operands)
+        return FITS
+
+    def text(self, depth: int) -> str:
+        return f"the same as {describe_subject(self.value)}"
+
+
+def _alike(a: OpResult, b: OpResult) -> bool:
+    x, y = a.op, b.op
+    return (
+        (isinstance(x, ConstantOp) or (isinstance(x, TensorOp) and not x.definition.stateful))
+        and (a.index, x.name, len(x.operands)) == (b.index, y.name, len(y.operands))
+        and x.properties == y.properties
+    )
+
+
+def _body_ways(body: Pattern, block: Block) -> list[list[Goal]]:
+    """A tuple pattern, or one of several roots, stands for several results."""
+    results = returned(block)
+    if len(results) == 1:
+        return [[(body, results[0])]]
+    several = isinstance(body, TuplePattern | RootsPattern)
+    return list(pairings(body.children, results)) if several else []
+
+
+class FunctionPattern(Pattern):
+    """A function or closure, by its parameters (None for any) and what it returns."""
+
+    def __init__(self, params: Sequence[Pattern] | None, body: Pattern) -> None:
+        self.params, self.body = params, body
+        self.children = checked(*(params or ()), body)
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        function = subject.callee if isinstance(subject, CallOp) else op_of(subject)
+        if not isinstance(function, FuncOp | ClosureOp):
+            return FAILS
+        block = function.regions[0].block
+        heads = [[]] if self.params is None else pairings(self.params, block.args)
+        return [[*head, *tail] for head in heads for tail in _body_ways(self.body, block)]
+
+    def text(self, depth: int) -> str:
+        return f"fn({listing(self.params or (), depth)}) {{{self.body.text(depth - 1)}}}"
+
+
+class IfPattern(Pattern):
+    """An `if`, by its condition and by what each branch gives."""
+
+    takes_op = True
+
+    def __init__(self, condition: Pattern, then: Pattern, otherwise: Pattern) -> None:
+        self.children = checked(condition, then, otherwise)
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        op = op_of(subject)
+        if not isinstance(op, IfOp):
+            return FAILS
+        condition, *bodies = self.children
+        then, otherwise = (_body_ways(p, region.block) for p, region in zip(bodies, op.regions))
+        return [[(condition, op.args[0]), *a, *b] for a in then for b in otherwise]
+
+    def op_names(self) -> frozenset[str]:
+        return frozenset(("if",))
+
+    def text(self, depth: int) -> str:
+        return f"if({listing(self.children, depth)})"
+
+
+class LetPattern(Pattern):
+    """`body`, in which `variable` stands for a value that fits `value`."""
+
+    def __init__(self, variable: Pattern, value: Pattern, body: Pattern) -> None:
+        self.variable, self.value, self.body = self.children = checked(variable, value, body)
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        return (((self.body, subject),),)
+
+    def op_names(self) -> frozenset[str] | None:
+        return self.body.op_names()
+
+    def text(self, depth: int) -> str:
+        return f"let({listing(self.children, depth)})"
+
+
+class RootsPattern(Pattern):
+    """Several values that are matched together, and become the results of one composite.
+
+    Each root after the first must share a part with an earlier one: that is how it is found.
+    """
+
+    def __init__(self, *roots: Pattern) -> None:
+        if not roots:
+            raise Error("roots(...) needs a pattern")
+        self.children = checked(*roots)
+        self._others = [_FurtherRoot(root, roots[:i]) for i, root in enumerate(roots) if i]
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        return (((self.children[0], subject), *((other, subject) for other in self._others)),)
+
+    def op_names(self) -> frozenset[str] | None:
+        return self.children[0].op_names()
+
+    def text(self, depth: int) -> str:
+        return f"roots({listing(self.children, depth + 1)})"
+
+
+class _FurtherRoot(Pattern):
+    """Looks for a root among the users of what it shares with the earlier roots."""
+
+    def __init__(self, root: Pattern, earlier: Sequence[Pattern]) -> None:
+        self.root, self.earlier = root, earlier
+        known = {part for each in earlier for part in parts(each, repeated=False)}
+        self.links = sorted(_depths(root, known).items(), key=lambda link: link[1])
+        if not self.links:
+            raise Error(f"the root {root!r} shares no part with an earlier root")
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        taken = [search.binding(each) for each in self.earlier]
+        for part, depth in self.links:
+            if isinstance(start := search.binding(part), SSAValue):
+                found = (value for value in _downstream(start, depth) if value not in taken)
+                return [((self.root, value),) for value in found]
+        return FAILS
+
+    def text(self, depth: int) -> str:
+        return f"another root {self.root.text(depth)}"
+
+
+def _depths(root: Pattern, wanted: set[Pattern]) -> dict[Pattern, int]:
+    """For each wanted part of `root`, the most ops that can lie between it and the root."""
+    depths, pending = {root: 0}, [root]
+    while pending:
+        pattern = pending.pop()
+        if pattern not in wanted:
+            crosses = LONGEST_ROUTE if isinstance(pattern, DominatorPattern) else pattern.takes_op
+            is_call = isinstance(pattern, CallPattern)
+            for child in pattern.children[is_call:]:
+                if depths.get(child, -1) < depths[pattern] + crosses:
+                    depths[child] = depths[pattern] + crosses
+                    pending.append(child)
+    return {pattern: depth for pattern, depth in depths.items() if pattern in wanted}
+
+
+def _downstream(start: SSAValue, depth: int) -> list[SSAValue]:
+    """The value, its siblings, and the results of ops within `depth` uses of those."""
+    layer = list(start.op.results) if isinstance(start, OpResult) else [start]
+    found = dict.fromkeys(layer)
+    for _ in range(depth):
+        users = [use.operation for value in layer for use in reversed(list(value.uses))]
+        layer = list(dict.fromkeys(r for user in users for r in user.results if r not in found))
+        found.update(dict.fromkeys(layer))
+    return list(found)
+
+
+class _Crossed(Pattern):
+    """Makes an op on a dominator's route part of the match, even if `path` is a wildcard."""
+
+    takes_op = True
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        return FITS
+
+
+class DominatorPattern(Pattern):
+    """`child`, where all routes back from it cross only `path` ops until they meet at `parent`.
+
+    Nothing else uses the parent or an op between, so the root post-dominates them all. A route may
+    also end at a parameter or a constant.
+    """
+
+    def __init__(self, parent: Pattern, path: Pattern, child: Pattern) -> None:
+        self.parent, self.path, self.child = checked(parent, path, child)
+        self.children, self.repeated = (parent, child), (path,)
+
+    def ways(self, subject: Subject, search: Search) -> Ways:
+        if not isinstance(subject, OpResult):
+            return FAILS
+        if not search.fits(self.child, subject):
+            return (((self.child, subject),),)  # it fails, and tells why
+        return [
+            [(self.parent, parent), *crossed, (_Crossed(), parent), (self.child, subject)]
+            for parent, crossed in self._meetings(subject.op, search)
+        ]
+
+    def _meetings(self, root: Operation, search: Search) -> Iterator[tuple[SSAValue, list[Goal]]]:
+        """Walk back from the root, entering an op only once all of its users have been entered."""
+        uses_left: dict[Operation, int] = {}
+        crossed: list[Goal] = []
+        parents: dict[Operation, bool] = {}  # the ops that can be entered, and whether each fits
+        op: Any = root
+        for _ in range(LONGEST_ROUTE):
+            for value in op.operands if not op.regions else reads(op):
+                source = op_of(value)
+                if source is not None and not isinstance(source, ConstantOp):
+                    uses_left[source] = (uses_left.get(source) or _use_count(source)) - 1
+                    if not uses_left[source]:
+                        parents[source] = search.fits(self.parent, source.results[0])
+            if len(uses_left) == 1 and any(parents.values()):
+                yield next(iter(parents)).results[0], list(crossed)
+            ready = sorted(parents, key=parents.__getitem__)
+            op = next((each for each in ready if search.fits(self.path, each.results[0])), None)
+            if op is None:
+                return
+            del uses_left[op], parents[op]
+            crossed += Repeated(self.path, op.results[0]), (_Crossed(), op.results[0])
+
+    def op_names(self) -> frozenset[str] | None:
+        return self.child.op_names()
+
+    def complaint(self, subject: Subject) -> str:
+        return (
+            f"the routes back from {describe_subject(subject)} do not meet at a {self.parent!r} "
+            f"through {self.path!r} ops that nothing else uses"
+        )
+
+    def text(self, depth: int) -> str:
+        return f"dominates({listing((self.parent, self.path, self.child), depth)})"
+
+
+def _use_count(op: Operation) -> int:
+    """Counting stops where no route could cross all the users."""
+    uses = (use for result in op.results for use in result.uses)
+    real = (use for use in uses if not isinstance(use.operation, GuardOp))
+    return sum(1 for _ in zip(real, range(4 * LONGEST_ROUTE)))
