@@ -259,7 +259,7 @@ class RelayOp(Operation):
         def parse_property() -> None:
             name = parser.parse_identifier()
             parser.parse_punctuation("=")
-            if (value := parser.parse_optional_operand()) is not None:
+            if (value := parser._parse_optional_operand_without_type()) is not None:
                 supplied[name] = value
                 properties[name] = LiteralAttr(Runtime(parse_known_entries(parser)))
             elif parser.parse_optional_keyword("attr"):
@@ -304,7 +304,11 @@ def is_conditional(op: Operation) -> bool:
 
 
 def parse_values(parser: Parser) -> list[SSAValue]:
-    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+    """Operands that are already defined. xDSL's public way needs their types written out."""
+    return parser.parse_comma_separated_list(
+        parser.Delimiter.PAREN,
+        lambda: parser.expect(parser._parse_optional_operand_without_type, "expected an operand"),
+    )
 
 
 def _is_binding(entry: Any) -> bool:

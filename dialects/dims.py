@@ -442,6 +442,22 @@ class Relation(NamedTuple):
             return op == "!="
         return None
 
+    def simplify(self) -> Relation:
+        """`a == min(a, b)` is `a <= b`, and likewise for max."""
+        for dim, other in ((self.left, self.right), (self.right, self.left)):
+            atom = _as_atom(other)
+            if self.op == "==" and atom and atom.kind in ("min", "max") and dim in atom.args:
+                rest = apply(atom.kind, [arg for arg in atom.args if arg != dim])
+                return (
+                    Relation(dim, "<=", rest) if atom.kind == "min" else Relation(rest, "<=", dim)
+                )
+        return self
+
+    def implies(self, other: Relation) -> bool:
+        """Whether `other` holds wherever this does. False means "not proved"."""
+        solutions = _solve_zero(self.left - self.right) if self.op == "==" else None
+        return solutions is not None and all(other.substitute(s).decide() for s in solutions)
+
     def negate(self) -> Relation:
         if self.op == "<=":
             return Relation(self.right + 1, "<=", self.left)

@@ -1,6 +1,7 @@
 """What a shape rule may say: requirements on dims, and dims that the data decides."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from xdsl.ir import Attribute
@@ -28,13 +29,22 @@ def decide(condition: Condition) -> bool | None:
     return True if True in truths else None if None in truths else False
 
 
-def simplify_condition(condition: Condition, sizes: Mapping[str, Dim]) -> Condition | None:
-    """The cases that stay open after a substitution, or all if none does. None if it is proved."""
-    cases = dict.fromkeys(relation.substitute(sizes) for relation in condition)
-    truths = [relation.decide() for relation in cases]
+@lru_cache(maxsize=4096)
+def _open_cases(condition: Condition) -> Condition | None:
+    """The cases that say something, or all if none can hold. None if the condition is proved."""
+    truths = [relation.decide() for relation in condition]
     if True in truths:
         return None
-    return tuple(case for case, truth in zip(cases, truths) if truth is None) or tuple(cases)
+    kept: list[Relation] = []
+    for case in (case.simplify() for case, truth in zip(condition, truths) if truth is None):
+        if not any(case == other or case.implies(other) for other in kept):
+            kept = [other for other in kept if not other.implies(case)] + [case]
+    return tuple(kept) or condition
+
+
+def simplify_condition(condition: Condition, sizes: Mapping[str, Dim]) -> Condition | None:
+    """What is left of a condition after a substitution. None if that proves it."""
+    return _open_cases(tuple(relation.substitute(sizes) for relation in condition))
 
 
 def holds(condition: Condition, sizes: Mapping[str, int]) -> bool:
@@ -63,15 +73,14 @@ class ShapeRules:
         self._joined: dict[Shape, Dim] = {}
 
     def require(self, *any_of: Relation, what: str) -> None:
-        truths = [relation.decide() for relation in any_of]
-        if True in truths:
+        condition = _open_cases(any_of)
+        if condition is None:
             return
-        if None not in truths and not self.conditional:
+        if not self.conditional and decide(condition) is False:
             raise Error(f"needs that {what} ({format_condition(any_of)})")
         # One on run-time data is checked when the rule runs again on that data.
         if not any(map(dims.is_opaque, condition_dims(any_of))):
-            open_cases = tuple(case for case, truth in zip(any_of, truths) if truth is None)
-            self.requirements.append(Requirement(open_cases or any_of, what))
+            self.requirements.append(Requirement(condition, what))
 
     def equal(self, a: Dim, b: Dim, what: str) -> Dim:
         """Require that two dims are equal, and return the simpler."""
@@ -126,9 +135,14 @@ class ShapeRules:
     def fresh(self, upper_bound: Dim | None = None) -> Dim:
         """A dim that the data decides."""
         dim = dims.opaque()
-        if upper_bound is not None and not dims.is_opaque(upper_bound):
-            self._upper_bounds[dim] = upper_bound
+        if upper_bound is not None:
+            self.limit(dim, upper_bound)
         return dim
+
+    def limit(self, dim: Dim, upper_bound: Dim) -> None:
+        """Note the most that a dim can be, in case the data decides it."""
+        if not dims.is_opaque(upper_bound):
+            self._upper_bounds[dim] = upper_bound
 
     def fresh_shape(self, rank: int) -> Shape:
         return tuple(self.fresh() for _ in range(rank))

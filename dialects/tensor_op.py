@@ -52,7 +52,7 @@ class TensorOp(RelayOp):
         return self._spec
 
     def set_spec(self, spec: OpDef) -> None:
-        """Change attributes in place, which keeps the op's identity. The builder then settles it."""
+        """Change attributes in place, keeping the op's identity. The builder then settles it."""
         kept = {k: v for k, v in self.properties.items() if k in ("binds", "needs")}
         self.properties = {k: LiteralAttr(v) for k, v in spec.explicit_attributes.items()} | kept
         self._spec = spec
@@ -104,10 +104,10 @@ class TensorOp(RelayOp):
         return infer_spec(spec, rules, [value.type for value in self.inputs])
 
     def evaluator(self) -> Callable[[Sequence[Array], Mapping[str, int]], list[Array]]:
-        """The op on numpy: from an array for each of `args`, and the symbols' sizes, the results."""
+        """The op on numpy: the results for an array per `args` and the sizes of the symbols."""
         generic, symbolic, supplied = self.spec, self.mentioned_symbols, list(self.runtime_operands)
         dtypes = [numpy_dtype(tensor_type(result).dtype) for result in self.results]
-        ranks = [tensor_type(result).rank for result in self.results]
+        declared, own = [tensor_type(result) for result in self.results], self.bound_symbols
 
         def evaluate(operands: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
             spec = substitute_spec(generic, sizes) if symbolic else generic
@@ -115,11 +115,27 @@ class TensorOp(RelayOp):
                 operands, values = operands[: -len(supplied)], operands[-len(supplied) :]
                 spec = spec.replace(**{name: v.tolist() for name, v in zip(supplied, values)})
                 types = infer_spec(spec, ShapeRules(), [TensorType.of(x) for x in operands])
-                if [each.rank for each in types] != ranks:
-                    raise Error(f"{spec} changes the rank of the result, which must be static")
+                for expected, found in zip(declared, types):
+                    _check_foreseen(spec, expected, found, sizes, own)
             return compute_spec(spec, operands, dtypes)
 
         return evaluate
+
+
+def _check_foreseen(
+    spec: OpDef,
+    expected: TensorType,
+    found: TensorType,
+    sizes: Mapping[str, int],
+    own: frozenset[str],
+) -> None:
+    """Run-time arguments may decide only the dims that the op binds, which are `own`."""
+    if found.rank != expected.rank:
+        raise Error(f"{spec} changes the rank of the result, which must be static")
+    for dim, size in zip(expected.shape, found.shape):
+        foreseen = dims.substitute(dim, sizes) if own.isdisjoint(dims.symbols_of((dim,))) else None
+        if isinstance(foreseen, int) and foreseen != size:
+            raise Error(f"{spec} gives {describe_type(found)}, not {describe_type(expected)}")
 
 
 def _check_supplier(name: str, value: SSAValue) -> TensorType:

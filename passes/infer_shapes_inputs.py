@@ -1,4 +1,4 @@
-"""What is known of the input dims of `@main`: sizes that a user pins, and dims that guards equate."""
+"""The input dims of `@main`: sizes that a user pins, and dims that guards equate."""
 
 import operator
 from collections.abc import Mapping, Sequence

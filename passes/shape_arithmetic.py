@@ -71,17 +71,21 @@ class Arithmetic:
         assert total is not None
         return total
 
+    def _divide(self, dividend: Dim, divisor: Dim) -> SSAValue:
+        if Relation(divisor, "!=", 0).decide():
+            return self._emit(arith.FloorDivSIOp, self.value(dividend), self.value(divisor))
+        # All is computed before a guard is reported, so nothing may trap.
+        is_zero = self.compare(divisor, "==", 0)
+        safe = self.select(is_zero, 1, divisor)
+        return self.select(is_zero, 0, self._emit(arith.FloorDivSIOp, self.value(dividend), safe))
+
     def _atom(self, atom: Atom) -> SSAValue:
         args = atom.args
         match atom.kind:
             case "symbol":
                 return self.symbols[atom.name]
             case "floordiv":
-                divisor: Dim | SSAValue = args[1]
-                if not Relation(args[1], "!=", 0).decide():
-                    # All is computed before a guard is reported, so nothing may trap.
-                    divisor = self.select(self.compare(divisor, "==", 0), 1, divisor)
-                return self._emit(arith.FloorDivSIOp, self.value(args[0]), self.value(divisor))
+                return self._divide(*args)
             case "if_zero":
                 return self.select(self.compare(args[0], "==", 0), *args[1:])
             case "if_nonnegative":

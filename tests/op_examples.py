@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.parser import Parser
 
 from xrelay.dialects import dims, functions
+from xrelay.dialects.attributes import substitute_literal
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.dtypes import FLOAT, UNSIGNED, numpy_dtype
 from xrelay.dialects.ops import all_definitions
@@ -23,21 +24,34 @@ def parse_type(text):
     return TensorType(*parse_shape_and_dtype(Parser(Context(), f"[{shape}, {dtype}")))
 
 
-def build(definition, example):
-    """A module that applies the op. Extra parameters bind the symbols that no operand shows."""
+def build(definition, example, supplied=()):
+    """A module that applies the op.
+
+    After the operands come parameters that bind the symbols that no operand shows, then one for
+    each attribute in `supplied`.
+    """
     types = [parse_type(text) for text in example.operands]
     hidden = sorted(symbols_in(types).difference(symbols_shown(types)))
-    module = ModuleOp([])
     extra = [TensorType((dims.symbol(name),), "bool") for name in hidden]
-    main = functions.add_function(module, "main", types + extra)
-    block = main.body.block
-    results = Builder(block).apply(definition, *block.args[: len(types)], **example.attributes)
+    ones = dict.fromkeys(symbols_in(types), 1)
+    suppliers = [TensorType.of(argument(definition, example, name, ones)) for name in supplied]
+    module = ModuleOp([])
+    main = functions.add_function(module, "main", types + extra + suppliers)
+    args = main.body.block.args
+    attributes = example.attributes | dict(zip(supplied, args[len(types + extra) :]))
+    results = Builder(main.body.block).apply(definition, *args[: len(types)], **attributes)
     functions.finish_function(main, results)
     return module
 
 
+def argument(definition, example, name, sizes):
+    """The array that supplies an attribute's value, or None if it has none."""
+    value = substitute_literal(getattr(definition(**example.attributes), name), sizes)
+    return None if value is None else np.array(value, np.int64 if value == () else None)
+
+
 def random_inputs(module, example, sizes, rng):
-    types = functions.get_function(module).function_type.inputs.data
+    types = functions.declared_types(functions.get_function(module))
     texts = [*example.operands, *[""] * len(types)]
     return [random_array(t, sizes, rng, text.partition(" in ")[2]) for t, text in zip(types, texts)]
 

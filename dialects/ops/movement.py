@@ -94,6 +94,7 @@ class Split(Movement, name="split"):
         rules.equal(sum(sizes), dim, "the sizes add up to the dim")
         for size in sizes:
             rules.at_most(0, size, "no part has a negative size")
+            rules.limit(size, dim)
         return sizes
 
     def infer(self, rules: ShapeRules, data: TensorType) -> list[TensorType]:

@@ -39,7 +39,7 @@ class Reshape(Reshaping, name="reshape"):
         Example("f32[a, b, c]", newshape=(0, 1, -1), result="f32[a, 1, b*c]"),
         Example("f32[a, b, c]", newshape=(-1, 1, 0), result="f32[a*b, 1, c]"),
         Example("f32[a, b, c]", newshape=(-3, -2), result="f32[a*b, c]"),
-        Example("f32[n, 6]", newshape=(0, -4, -1, 2), result="f32[n, 3, 2]"),
+        Example("f32[6, a, b]", newshape=(-4, -1, 2, -2), result="f32[3, 2, a, b]"),
         Example("f32[a, b, c]", newshape=(-1, 0), reverse=True, result="f32[a*b, c]"),
         Example("f32[n]", newshape=(-1, 2), result="f32[n floordiv 2, 2]"),
         Example("f32[0, 3]", newshape=(3, 0), allowzero=True, result="f32[3, 0]"),
