@@ -1,14 +1,80 @@
 """Finds the targets that a user names, and partitions a module between them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
+from urllib.parse import quote
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.functions import find_function
+from xrelay.dialects.limits import nesting_room
+from xrelay.passes import placement
+from xrelay.passes.annotate_target import AnnotateTarget
+from xrelay.passes.merge_compiler_regions import MergeCompilerRegions
+from xrelay.passes.merge_composite import MergeComposite
+from xrelay.passes.partition_graph import PartitionGraph
+from xrelay.passes.report import Report
+from xrelay.passes.report_missing import Survey
+from xrelay.passes.rewriting import paused_collector
 from xrelay.passes.target import Target, describe_exception
+from xrelay.passes.target_kernels import Region, regions_of
+from xrelay.passes.workload import Sizes
 
 TargetLike = Target | str | os.PathLike[str]
+
+
+def partition(
+    module: ModuleOp,
+    targets: TargetLike | Iterable[TargetLike],
+    *,
+    dims: Mapping[str, int] | None = None,
+) -> Report:
+    """Move what the targets take into regions, in place. The first target has the first choice.
+
+    `dims` gives the sizes of symbolic dims for the report's FLOPs and bytes.
+    """
+    resolved = resolve_targets(targets)
+    if not isinstance(module, ModuleOp):
+        raise Error(f"partition takes a module from xrelay.load, got {type(module).__name__}")
+    sizes = Sizes.nominal(find_function(module, "main"), dims)
+    surveys: list[Survey] = []
+    refusals: dict[Operation, dict[str, str]] = {}
+    with paused_collector(), nesting_room():
+        for target in resolved:
+            try:
+                MergeComposite((target,)).run(module)
+                AnnotateTarget((target,)).run(module)
+                surveys.append(Survey(module, target.name))
+                MergeCompilerRegions((target,)).run(module)
+            except Error:  # from one of the target's hooks; a later attempt must start clean
+                for op in placement.marked_ops(module):
+                    placement.clear(op)
+                raise
+            for op in placement.marked_ops(module):
+                if reasons := placement.refusals(op):
+                    refusals.setdefault(op, {}).update(reasons)
+            PartitionGraph((target,)).run(module)
+        return Report(module, refusals, surveys, sizes)
+
+
+def export_regions(module: ModuleOp, folder: str | os.PathLike[str]) -> list[Path]:
+    """Write each region of a partitioned module as a runnable ONNX model, named after it."""
+    from xrelay.formats.onnx.writer import write_onnx
+
+    folder, paths = Path(folder), []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
+    for _, function in regions_of(module):
+        region = Region(function)
+        paths.append(folder / f"{quote(region.name, safe='')}.onnx")
+        write_onnx(region.module, paths[-1])
+    return paths
 
 
 def resolve_targets(targets: TargetLike | Iterable[TargetLike]) -> tuple[Target, ...]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xrelay.dialects.errors import Error, describe, short_name, suggestion
+from xrelay.dialects.errors import Error, describe, suggestion
 from xrelay.dialects.ops import all_definitions
 from xrelay.dialects.tensor_op import TensorOp
 
@@ -76,23 +76,17 @@ class Target:
         except Exception as error:
             cause = describe_exception(error)
             raise self.error(f"the predicate failed on {describe(op)}: {cause}") from error
-        if isinstance(answer, str):
-            answer = answer or False
-        elif not isinstance(answer, bool | np.bool_):
+        if not isinstance(answer, bool | np.bool_ | str):
             raise self.error(
                 f"the predicate of {name} must return True, False or a reason, got {answer!r}"
             )
-        if isinstance(answer, str):
+        if answer and isinstance(answer, str):
             return answer
-        return None if answer else f"the predicate of {self.name} refuses this {short_name(op)}"
+        return None if answer else f"the predicate of {self.name} refuses this {name}"
 
     def owns(self, composite: str) -> bool:
         """Whether a composite's name has this target's name in front."""
-        return (
-            composite in self.patterns
-            or composite.rpartition(".")[0] == self.name
-            or (composite.partition(".")[0] == self.name)
-        )
+        return composite.startswith(f"{self.name}.")
 
     def _hook(self, what: str, hook: Any) -> Any:
         if hook is not None and not callable(hook):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -16,6 +16,9 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.types import describe_type, tensor_type
 from xrelay.passes.target import Target, describe_exception
 from xrelay.runtime.arguments import read_sizes
+
+if TYPE_CHECKING:
+    from xrelay.passes.shape_function import ShapeFunction
 
 DEFAULT_OPTIONS: Mapping[str, Any] = {"threads": None, "precision": "fp32"}
 
@@ -49,6 +52,18 @@ class Region:
     @property
     def function(self) -> FuncOp:
         return functions.get_function(self.module)
+
+    @cached_property
+    def _shape_function(self) -> "ShapeFunction":
+        from xrelay.passes.shape_function import ShapeFunction
+
+        return ShapeFunction(self._source)
+
+    def output_shapes(
+        self, arrays: Sequence[Array], dims: Mapping[str, int]
+    ) -> Sequence[tuple[int | None, ...]]:
+        """The shapes of the results of one call. A dim that the data decides is None."""
+        return self._shape_function.for_arguments(arrays, dims)
 
 
 def regions_of(module: ModuleOp) -> list[tuple[str, FuncOp]]:

@@ -1,0 +1,96 @@
+"""Reads a target from TOML. docs/targets.md describes the keys."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.ops import all_definitions, get_definition
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.formats.atomic import read_text
+from xrelay.passes.target import Target
+from xrelay.passes.target_limits import TYPE_KEYS, Limits
+
+_KEYS: dict[str, tuple[type, str]] = {
+    "name": (str, "a string"),
+    "ops": (list, "a list of op names"),
+    "limits": (dict, "a table for each op"),
+    "patterns": (dict, "a table of patterns"),
+    "bind_constants": (bool, "true or false"),
+    "min_ops": (int, "an integer"),
+}
+
+
+def read_target(path: Path) -> Target:
+    text = read_text(path)
+    try:
+        return _target(tomllib.loads(text), path.stem)
+    except (Error, ValueError) as error:  # tomllib's errors are ValueErrors
+        raise Error(f"{path}: {error}") from None
+    except RecursionError:
+        raise Error(f"{path}: it is nested too deeply") from None
+
+
+def _target(table: dict[str, Any], default_name: str) -> Target:
+    for key, value in table.items():
+        if key not in _KEYS and key not in TYPE_KEYS:
+            raise Error(f"unknown key '{key}'{suggestion(key, [*_KEYS, *TYPE_KEYS])}")
+        if key in _KEYS and type(value) is not _KEYS[key][0]:
+            raise Error(f"'{key}' must be {_KEYS[key][1]}, got {value!r}")
+    name, ops = table.get("name", default_name), table.get("ops", [])
+    if not all(isinstance(op, str) for op in ops):
+        raise Error(f"'ops' must be {_KEYS['ops'][1]}")
+    texts = dict(_dotted(table.get("patterns", {}), lambda key, value: not isinstance(value, dict)))
+    shared = {key: table[key] for key in TYPE_KEYS if key in table}
+    general, special = Limits(name, None, shared), {}
+    for op, entries in _dotted(table.get("limits", {}), _names_an_op):
+        definition = get_definition(op)
+        if not isinstance(entries, dict):
+            raise Error(f"the limits of {op} must be a table")
+        special[op] = Limits(name, definition, shared | entries)
+
+    def predicate(op: TensorOp) -> bool | str:
+        return special.get(op.definition.name, general).refusal(op) or True
+
+    def check(match: Any) -> bool | str:
+        answers = (predicate(op) for op in match.ops if isinstance(op, TensorOp))
+        return next((answer for answer in answers if answer is not True), True)
+
+    target = Target(
+        name,
+        dict.fromkeys(ops, predicate),
+        {key: (_pattern(key, text), check) for key, text in texts.items()},
+        bind_constants=table.get("bind_constants", True),
+        min_ops=table.get("min_ops", 1),
+    )
+    used = {*target.ops, *re.findall(r"[\w.]+", " ".join(texts.values()))}
+    if unused := sorted(special.keys() - used):
+        raise Error(f"{unused[0]} has limits, but is in neither 'ops' nor a pattern")
+    return target
+
+
+def _dotted(table: Mapping[str, Any], is_entry: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A table's entries. TOML reads a bare `nn.conv2d` as two keys, which this joins again."""
+    for key, value in table.items():
+        if is_entry(prefix + key, value):
+            yield prefix + key, value
+        else:
+            yield from _dotted(value, is_entry, f"{prefix}{key}.")
+
+
+def _names_an_op(key: str, value: Any) -> bool:
+    is_family = any(name.startswith(f"{key}.") for name in all_definitions())
+    return not (is_family and isinstance(value, dict))
+
+
+def _pattern(name: str, text: Any) -> Any:
+    from xrelay.patterns import parse_pattern
+
+    if not isinstance(text, str):
+        raise Error(f"pattern '{name}' must be a string, got {text!r}")
+    try:
+        return parse_pattern(text)
+    except Error as error:
+        raise Error(f"pattern '{name}': {error}") from None

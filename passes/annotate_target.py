@@ -1,0 +1,60 @@
+"""annotate-target: mark each op with the first target that takes it, or with why none does."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Block, Operation
+
+from xrelay.dialects.errors import short_name
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.uses import live_ops
+from xrelay.passes.placement import TARGET, BlockPattern, can_offload, composite_of, refuse
+from xrelay.passes.quantized_units import quantized_units
+from xrelay.passes.rewriting import RelayPass
+from xrelay.passes.target import Target
+
+UNREAD = "nothing reads its result"
+IN_UNIT = "in a quantised unit with"
+
+
+@dataclass
+class Annotate(BlockPattern):
+    """Offers a target the ops that no other has taken."""
+
+    target: Target
+
+    def rewrite_block(self, block: Block) -> None:
+        live = set(live_ops(block))
+        reasons = {
+            op: self._refusal(op) if op in live else UNREAD
+            for op in block.ops
+            if TARGET not in op.attributes and can_offload(op)
+        }
+        for unit in quantized_units(reasons):
+            if blocker := next((op for op in unit if reasons.get(op)), None):
+                reason = f"{IN_UNIT} {short_name(blocker)}: {reasons[blocker]}"
+                reasons.update({op: reason for op in unit if op in reasons and not reasons[op]})
+        name = StringAttr(self.target.name)
+        for op, reason in reasons.items():
+            if reason is None:
+                op.attributes[TARGET] = name
+            else:
+                refuse(op, name.data, reason)
+
+    def _refusal(self, op: Operation) -> str | None:
+        if isinstance(op, TensorOp):
+            return self.target.refusal(op)
+        composite = composite_of(op) or ""
+        return None if self.target.owns(composite) else f"{self.target.name} has no {composite}"
+
+
+@dataclass(frozen=True)
+class AnnotateTarget(RelayPass):
+    """Mark each tensor op and composite with the first target that takes it."""
+
+    name = "annotate-target"
+    targets: tuple[Target, ...] = ()
+
+    def run(self, module: ModuleOp) -> None:
+        for target in self.targets:
+            Annotate(target).apply(module)

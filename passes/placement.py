@@ -1,0 +1,116 @@
+"""The attributes by which the partitioning passes talk to each other. The last pass removes them.
+
+| attribute | on an op that | holds |
+|---|---|---|
+| `relay.target` | a target takes | the target's name |
+| `relay.region` | is in a region | a number, the same for all ops of the region |
+| `relay.refused` | some target turned down | the reason, by the target's name |
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.errors import error_at
+from xrelay.dialects.functions import COMPILER, COMPOSITE, string_attribute
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.passes.target import Target
+from xrelay.patterns.outliner import blocks_of, open_functions
+
+TARGET = "relay.target"
+REGION = "relay.region"
+REFUSED = "relay.refused"
+
+
+def open_blocks(module: ModuleOp) -> Iterator[Block]:
+    """The blocks that are not yet inside a composite or a region."""
+    return (block for function in open_functions(module) for block in blocks_of(function))
+
+
+def marked_ops(module: ModuleOp) -> list[Operation]:
+    """The ops of the open blocks that may have these attributes."""
+    return [op for block in open_blocks(module) for op in block.ops if op.attributes]
+
+
+def with_named(targets: Sequence[Target], ops: Iterable[Operation]) -> list[Target]:
+    """The targets, then a plain one for each other name on the ops, so a pass can run alone."""
+    known = {target.name for target in targets}
+    names = dict.fromkeys(map(target_of, ops))
+    return [*targets, *(Target(name) for name in names if name is not None and name not in known)]
+
+
+class BlockPattern(RewritePattern):
+    """Rewrites each block of a function, inner ones first, from an analysis of the whole block."""
+
+    def rewrite_block(self, block: Block) -> None:
+        raise NotImplementedError
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, FuncOp):
+            for block in blocks_of(op):
+                self.rewrite_block(block)
+            rewriter.notify_op_modified(op)
+
+    def apply(self, module: ModuleOp) -> None:
+        for function in open_functions(module):
+            self.match_and_rewrite(function, PatternRewriter(function))
+
+
+def composite_of(op: Operation) -> str | None:
+    """The name of the composite that the op calls."""
+    return string_attribute(op.callee, COMPOSITE) if isinstance(op, CallOp) else None
+
+
+def region_target(op: Operation) -> str | None:
+    """The target of the region that the op calls."""
+    return string_attribute(op.callee, COMPILER) if isinstance(op, CallOp) else None
+
+
+def can_offload(op: Operation) -> bool:
+    return isinstance(op, TensorOp) or composite_of(op) is not None
+
+
+def target_of(op: Operation) -> str | None:
+    found = op.attributes.get(TARGET)
+    if found is None:
+        return None
+    if not isinstance(found, StringAttr):
+        raise error_at(op, f"'{TARGET}' must be a string")
+    if not can_offload(op):
+        raise error_at(op, f"only a tensor op or a call of a composite can have '{TARGET}'")
+    return found.data
+
+
+def region_of(op: Operation) -> int | None:
+    found = op.attributes.get(REGION)
+    if found is None:
+        return None
+    if not isinstance(found, IntegerAttr) or TARGET not in op.attributes:
+        raise error_at(op, f"'{REGION}' must be an integer, beside '{TARGET}'")
+    return found.value.data
+
+
+def refusals(op: Operation) -> Mapping[str, str]:
+    found = op.attributes.get(REFUSED)
+    entries = found.data.items() if isinstance(found, DictionaryAttr) else ()
+    return {name: reason.data for name, reason in entries if isinstance(reason, StringAttr)}
+
+
+def refuse(op: Operation, target: str, reason: str) -> None:
+    op.attributes.pop(TARGET, None)
+    op.attributes[REFUSED] = _reasons(*{**refusals(op), target: reason}.items())
+
+
+@lru_cache(maxsize=1024)
+def _reasons(*entries: tuple[str, str]) -> Attribute:
+    return DictionaryAttr({name: StringAttr(reason) for name, reason in entries})
+
+
+def clear(op: Operation) -> None:
+    for name in (TARGET, REGION, REFUSED):
+        op.attributes.pop(name, None)

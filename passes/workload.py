@@ -1,0 +1,145 @@
+"""What a group of ops computes and moves, for cost models and reports."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from xrelay.dialects import dims, functions
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.core import ConstantOp
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import TensorType, tensors_in
+from xrelay.patterns.outliner import is_outlined
+
+USUAL_SIZE = 128
+"""What estimates take for a dim of no given size, unless it is the batch."""
+
+
+class Sizes(dict[str, int]):
+    """The sizes that estimates use. A symbol that is not listed is entered with the usual size."""
+
+    @classmethod
+    def nominal(cls, function: FuncOp | None, given: Mapping[str, int] | None = None) -> "Sizes":
+        """Unless it is given, the batch is 1: the first axis of an input of rank 2 or more."""
+        symbols = functions.parameter_symbols(function) if function else []
+        for name, size in (given or {}).items():
+            if name not in symbols:
+                raise Error(f"the model has no dim '{name}'{suggestion(name, symbols)}")
+            if not isinstance(size, int) or size < 0:
+                raise Error(f"the size of '{name}' must be a count, got {size!r}")
+        inputs = tensors_in(function.function_type.inputs.data if function else ())
+        names = (dims.symbol_name(each.shape[0]) for each in inputs if each.rank > 1)
+        return cls({**dict.fromkeys(filter(None, names), 1), **(given or {})})
+
+    def total(self, amounts: Iterable[Dim]) -> int:
+        total = 0
+        for amount in amounts:
+            for name in sorted(dims.symbols_of((amount,)).difference(self)):
+                self[name] = USUAL_SIZE
+            total += max(dims.evaluate(amount, self), 0)
+        return total
+
+
+class _Work(NamedTuple):
+    spec: OpDef
+    operands: list[TensorType]
+    results: list[TensorType]
+
+
+class Workload:
+    """A snapshot of some ops of one block. Calls of composites and regions count as their bodies.
+
+    `inputs` and `outputs` are the types of the values that cross its boundary, without constants.
+    """
+
+    def __init__(self, ops: Sequence[Operation], sizes: Sizes) -> None:
+        self.sizes = sizes
+        self._work: list[_Work] = []
+        self._composites = Counter[str]()
+        self._weights: dict[SSAValue, Attribute] = {}
+        for op in ops:
+            self._add(op, {})
+        members = set(ops)
+        read = dict.fromkeys(v for op in ops for v in op._operands if v.owner not in members)
+        self.inputs = [value.type for value in read if not isinstance(value.owner, ConstantOp)]
+        self.outputs = [
+            result.type
+            for op in ops
+            for result in op.results
+            if any(use.operation not in members for use in result.uses)
+        ]
+
+    def _add(self, op: Operation, sizes: Mapping[str, Dim]) -> None:
+        for value in op._operands:
+            if isinstance(value.owner, ConstantOp):
+                self._weights[value] = value.type
+        if isinstance(op, TensorOp):
+            self._work.append(_Work(op.spec, _types(op.inputs, sizes), _types(op.results, sizes)))
+        elif isinstance(op, CallOp) and is_outlined(callee := op.callee):
+            if name := functions.string_attribute(callee, functions.COMPOSITE):
+                self._composites[name] += 1
+            passed = {} if _keeps_names(op, callee) else op.instance().sizes
+            inner = {**sizes, **{name: dims.substitute(d, sizes) for name, d in passed.items()}}
+            for each in callee.body.block.ops:
+                self._add(each, inner)
+
+    @property
+    def ops(self) -> list[OpDef]:
+        """The spec of each tensor op: its `name` and its attributes."""
+        return [work.spec for work in self._work]
+
+    @property
+    def op_counts(self) -> dict[str, int]:
+        return dict(Counter(work.spec.name for work in self._work).most_common())
+
+    @property
+    def composite_counts(self) -> dict[str, int]:
+        return dict(self._composites.most_common())
+
+    @cached_property
+    def flops(self) -> int:
+        return self.sizes.total(spec.flops(*types) for spec, *types in self._work)
+
+    @property
+    def bytes_in(self) -> int:
+        return self._bytes(self.inputs)
+
+    @property
+    def bytes_out(self) -> int:
+        return self._bytes(self.outputs)
+
+    @property
+    def weight_bytes(self) -> int:
+        return self._bytes(self._weights.values())
+
+    def _bytes(self, types: Iterable[Attribute]) -> int:
+        return self.sizes.total(each.nbytes for each in tensors_in(types))
+
+
+def tensor_ops(op: Operation) -> Iterator[TensorOp]:
+    """The op itself, or those of the composite or region that it calls."""
+    if isinstance(op, TensorOp):
+        yield op
+    elif isinstance(op, CallOp) and is_outlined(op.callee):
+        for inner in op.callee.body.block.ops:
+            yield from tensor_ops(inner)
+
+
+def _keeps_names(call: CallOp, callee: FuncOp) -> bool:
+    """Whether the callee's symbols are the caller's, as they are after outlining."""
+    same_types = callee.function_type.inputs.data == tuple(arg.type for arg in call.args)
+    return same_types and functions.DIMS not in callee.attributes
+
+
+def _types(values: Iterable[SSAValue], sizes: Mapping[str, Dim]) -> list[TensorType]:
+    types = [value.type for value in values if isinstance(value.type, TensorType)]
+    if not sizes:
+        return types
+    return [each.with_shape(dims.substitute(dim, sizes) for dim in each.shape) for each in types]
