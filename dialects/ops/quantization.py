@@ -226,7 +226,8 @@ class QuantizedConv2d(QuantizedConvolution, name="qnn.conv2d"):
 class QuantizedConv3d(QuantizedConvolution, name="qnn.conv3d"):
     plain, spatial_rank, operands = Conv3d, 3, _product_operands(rank=5)
     examples = (
-        Example("i8[n, 1, 2, 2, 2]", "i8[3, 1, 1, 2, 2]", "i8[]", "i8[]", result="i32[n, 3, 2, 1, 1]"),
+        Example("i8[n, 1, 2, 2, 2]", "i8[3, 1, 1, 2, 2]", "i8[]", "i8[]",
+                result="i32[n, 3, 2, 1, 1]"),
     )  # fmt: skip
     data_layout = "NCDHW"
     kernel_layout = "OIDHW"

@@ -126,10 +126,8 @@ class Resize(OpDef, name="image.resize", fusion=Fusion.INJECTIVE):
             return self.size
         # Rounding is monotonic, so the extreme scale gives the extreme of the rounded sizes.
         pick = dims.minimum if self.keep_aspect_ratio_policy == "not_larger" else dims.maximum
-        return tuple(
-            pick(*(dims.floordiv(2 * dim * new + each, 2 * each) for each, new in zip(old, self.size)))
-            for dim in old
-        )  # fmt: skip
+        ratios = list(zip(self.size, old))
+        return tuple(pick(*(dims.floordiv(2 * d * a + b, 2 * b) for a, b in ratios)) for d in old)
 
     def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
         axes, shape = self.resized_axes(data.rank), list(data.shape)

@@ -1,6 +1,5 @@
 """Transposed convolutions in one to three spatial dims, and the folding of windows they rest on."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.definition import Example
+from xrelay.dialects.definition import Example, OpDef, Operand
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.dtypes import Array
+from xrelay.dialects.dtypes import NUMBER, Array, widen
+from xrelay.dialects.errors import Error
 from xrelay.dialects.ops.convolution import Convolving, convolution_operands
 from xrelay.dialects.ops.matmul import accumulator, from_accumulator, product_dtype
-from xrelay.dialects.ops.windows import Window, inverse, permute
+from xrelay.dialects.ops.windows import Window, inverse, permute, window_taps
 from xrelay.dialects.rules import ShapeRules
 from xrelay.dialects.types import TensorType
 
@@ -24,12 +24,9 @@ def fold_windows(columns: Array, windows: Sequence[Window]) -> Array:
     reach = [(w.count - 1) * w.stride + (w.kernel - 1) * w.dilation + 1 for w in spans]
     sizes = [max(end, w.before + w.size) for end, w in zip(reach, spans)]
     result = np.zeros((*columns.shape[:2], *sizes), columns.dtype)
-    choices = [
-        [slice(t * w.dilation, t * w.dilation + w.count * w.stride, w.stride) for t in range(w.kernel)]
-        for w in spans
-    ]  # fmt: skip
-    for tap, index in enumerate(itertools.product(*choices)):
-        result[(..., *index)] += columns[:, :, tap]
+    unpadded = [w._replace(size=size, before=0) for w, size in zip(spans, sizes)]
+    for tap, cells in enumerate(window_taps(result, unpadded, 0)):
+        cells += columns[:, :, tap]
     return result[(..., *(slice(w.before, w.before + w.size) for w in spans))]
 
 
@@ -124,3 +121,48 @@ class Conv3dTranspose(TransposedConvolution, name="nn.conv3d_transpose"):
     examples = (Example("f32[n, 2, d, 1, 2]", "f32[2, 1, 1, 2, 3]", result="f32[n, 1, d, 2, 4]"),)
     data_layout = "NCDHW"
     kernel_layout = "IODHW"
+
+
+class Col2Im(OpDef, name="nn.col2im"):
+    """Add up the blocks in data of [n, c * block cells, positions] as an image of [n, c, ...].
+
+    `padding` has all starts, then all ends.
+    """
+
+    operands = (Operand("data", NUMBER, rank=3),)
+    examples = (
+        Example("f32[n, 4*c, 6]", image_shape=(3, 4), block_shape=(2, 2), result="f32[n, c, 3, 4]"),
+        Example("f32[1, 2, 5]", image_shape=(4,), block_shape=(2,), error="for each position"),
+    )
+    runtime = ("image_shape", "block_shape")
+    image_shape: tuple[Dim, ...]
+    block_shape: tuple[Dim, ...]
+    strides: tuple[int, ...] = ()
+    dilation: tuple[int, ...] = ()
+    padding: tuple[int, ...] = ()
+
+    def windows(self) -> list[Window]:
+        rank = len(self.image_shape)
+        steps = self.strides or (1,) * rank, self.dilation or (1,) * rank
+        padding = self.padding or (0,) * 2 * rank
+        columns: Any = self.image_shape, self.block_shape, *steps, padding[:rank], padding[rank:]
+        if {len(each) for each in columns} != {rank} or min(sum(steps, ())) < 1 or min(padding) < 0:
+            raise Error(f"needs a block size, a positive step and padding for each of {rank} axes")
+        windows = [Window(*row, count=0) for row in zip(*columns)]
+        rooms = (w.size + w.before + w.after - (w.kernel - 1) * w.dilation - 1 for w in windows)
+        return [w._replace(count=room // w.stride + 1) for w, room in zip(windows, rooms)]
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        batch, rows, positions = data.shape
+        counts = [window.count for window in self.windows()]
+        for size in (*self.block_shape, *counts):
+            rules.at_most(1, size, "a block has cells and fits in the padded image")
+        rules.equal(positions, dims.product(counts), "there is a block for each position")
+        channels = rules.divide(rows, dims.product(self.block_shape), "the blocks are whole")
+        return data.with_shape((batch, channels, *self.image_shape))
+
+    def compute(self, data: Array) -> Array:
+        windows: Any = self.windows()
+        taps = math.prod(window.kernel for window in windows)
+        shape = (len(data), data.shape[1] // taps, taps, *(window.count for window in windows))
+        return fold_windows(widen(data).reshape(shape), windows)

@@ -1,0 +1,66 @@
+"""Scaled dot-product attention, whole."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.dtypes import BOOL, FLOAT, Array, widen
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+
+class Attention(OpDef, name="nn.attention", fusion=Fusion.ANCHOR):
+    """`softmax(scale * query @ key.T + mask) @ value` on tensors of [batch, heads, length, size].
+
+    Neighbouring query heads may share a head of key and value. `scale` is `size ** -0.5` by default,
+    and `softcap` bounds the scores by a tanh before the mask. A bool mask is true where a key is
+    seen, and with `is_causal` query `i` sees no key after `i`. A query that sees none gives zeros.
+    """
+
+    operands = (
+        Operand("query", FLOAT, rank=4),
+        Operand("key", like="query", rank=4),
+        Operand("value", like="query", rank=4),
+        Operand("mask", FLOAT | BOOL, optional=True),
+    )
+    examples = (
+        Example("f32[b, 4, s, 3]", "f32[b, 2, t, 3]", "f32[b, 2, t, 5]", "bool[s, t]",
+                is_causal=True, softcap=2.0, result="f32[b, 4, s, 5]"),
+        Example("f32[1, 3, 2, 4]", "f32[1, 2, 2, 4]", "f32[1, 2, 2, 4]", error="share"),
+    )  # fmt: skip
+    scale: float | None = None
+    is_causal: bool = False
+    softcap: float = 0.0
+
+    def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:
+        query, key, value, *masks = operands
+        (batch, heads, length, size), (_, shared, keys, _) = query.shape, key.shape
+        rules.equal_shapes(key.shape, (batch, shared, keys, size), "the keys fit the queries")
+        rules.equal_shapes(value.shape[:3], key.shape[:3], "there is a value for each key")
+        rules.divide(heads, shared, "the query heads share the key heads equally")
+        for mask in masks:
+            rules.broadcast_to(mask.shape, (batch, heads, length, keys))
+        return query.with_shape((batch, heads, length, value.shape[3]))
+
+    def compute(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
+        (batch, heads, length, size), (_, shared, keys, _) = query.shape, key.shape
+        grouped = (batch, shared, heads // shared * length)
+        scale = max(size, 1) ** -0.5 if self.scale is None else self.scale
+        scores = (widen(query) * scale).reshape(*grouped, size) @ widen(key).swapaxes(2, 3)
+        scores = scores.reshape(batch, heads, length, keys)
+        if self.softcap > 0:
+            scores = np.tanh(scores / self.softcap) * self.softcap
+        causal = [np.tri(length, keys, dtype=bool)] if self.is_causal else []
+        for each in causal if mask is None else [mask, *causal]:
+            scores += np.where(each, np.float32(0), -np.inf) if each.dtype == bool else widen(each)
+        best = scores.max(-1, keepdims=True, initial=-np.inf)
+        scores -= np.where(best == -np.inf, 0, best)
+        weights = np.exp(scores, out=scores).reshape(*grouped, keys)
+        totals = weights.sum(-1, keepdims=True)
+        weights /= np.where(totals == 0, 1, totals)
+        return (weights @ widen(value)).reshape(batch, heads, length, value.shape[3])
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
+        return 2 * (operands[0].size + results[0].size) * operands[1].shape[2]

@@ -1,0 +1,112 @@
+"""Einstein summation, and ops on stacks of matrices."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.dialects.dtypes import FLOAT, INTEGER, NUMBER, Array, widen
+from xrelay.dialects.errors import Error
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+_TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
+_EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
+
+
+class Einsum(OpDef, name="einsum"):
+    """numpy's `einsum`. The axes of one letter broadcast between operands, as those of `...` do."""
+
+    operands = (Operand("data", NUMBER, variadic=True),)
+    examples = (
+        Example("f32[b, n, k]", "f32[b, k, 2]", equation="bij, bjk -> bik", result="f32[b, n, 2]"),
+        Example("i32[a, 1, n, n]", "i32[3, n]", equation="...ii,...i->...i", result="i32[a, 3, n]"),
+        Example("f32[n, 2]", equation="bA", result="f32[2, n]"),
+        Example("f32[n, 2]", equation="ijk", error="does not fit rank 2"),
+        Example("f32[n, 2]", equation="ij->k", error="names each axis at most once"),
+    )
+    equation: str
+
+    def terms(self) -> tuple[list[str], str]:
+        """The letters of each operand and of the result. A dot stands for an ellipsis."""
+        found = _EQUATION.fullmatch(self.equation.replace(" ", ""))
+        if found is None:
+            raise Error(f"'{self.equation}' is not an einsum equation")
+        given, output = (part and part.replace("...", ".") for part in found.groups())
+        if output is None:
+            once = sorted(x for x in given if x.isalpha() and given.count(x) == 1)
+            output = "." * ("." in given) + "".join(once)
+        if len(set(output)) < len(output) or not set(output) <= {*given, "."}:
+            raise Error("needs that the result names each axis at most once, and no new one")
+        return given.split(","), output
+
+    def extents(self, rules: ShapeRules, operands: Sequence[TensorType]) -> dict[str, Shape]:
+        """The dims that each letter, and the dot, stands for."""
+        terms, _ = self.terms()
+        if len(terms) != len(operands):
+            raise Error(f"the equation has {len(terms)} terms for {len(operands)} operands")
+        extents: dict[str, Shape] = {".": ()}
+        for term, operand in zip(terms, operands):
+            spare = operand.rank - len(term.replace(".", ""))
+            if spare < 0 or (spare and "." not in term):
+                raise Error(
+                    f"the term '{term.replace('.', '...')}' does not fit rank {operand.rank}"
+                )
+            own: dict[str, Shape] = {}
+            rest = operand.shape
+            for letter in term:
+                width = spare if letter == "." else 1
+                part, rest = rest[:width], rest[width:]
+                own[letter] = rules.equal_shapes(
+                    own.get(letter, part), part, "a diagonal is square"
+                )
+            extents |= {x: rules.broadcast(extents.get(x, part), part) for x, part in own.items()}
+        return extents
+
+    def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:
+        extents = self.extents(rules, operands)
+        return operands[0].with_shape(dim for letter in self.terms()[1] for dim in extents[letter])
+
+    def compute(self, *operands: Array) -> Array:
+        terms, output = self.terms()
+        summed = "." not in output  # numpy refuses to sum over an ellipsis
+        equation = f"{','.join(terms)}->{'.' * summed}{output}".replace(".", "...")
+        result = np.einsum(equation, *map(widen, operands), optimize=len(operands) > 1)
+        return np.sum(result, tuple(range(np.ndim(result) - len(output)))) if summed else result
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
+        extents = self.extents(ShapeRules(conditional=True), operands).values()
+        return len(operands) * dims.product(dim for extent in extents for dim in extent)
+
+
+class Det(OpDef, name="det"):
+    """The determinant of each matrix in the last two axes."""
+
+    operands = (Operand("data", FLOAT, min_rank=2),)
+    examples = (Example("f32[b, n, n]", result="f32[b]"), Example("f32[2, 3]", error="square"))
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        rules.equal(data.shape[-2], data.shape[-1], "the matrices are square")
+        return data.with_shape(data.shape[:-2])
+
+    def compute(self, data: Array) -> Array:
+        return np.linalg.det(widen(data))
+
+
+class Trilu(OpDef, name="trilu", fusion=Fusion.INJECTIVE):
+    """Keep what lies on and above diagonal `k`, or on and below it, and make the rest 0."""
+
+    operands = (Operand("data", min_rank=2), Operand("k", INTEGER, rank=0))
+    examples = (Example("f32[b, n, 3]", "i64[]", upper=False, result="f32[b, n, 3]"),)
+    upper: bool = True
+
+    def infer(self, rules: ShapeRules, data: TensorType, k: TensorType) -> TensorType:
+        return data
+
+    def compute(self, data: Array, k: Array) -> Array:
+        diagonal = np.arange(data.shape[-1]) - np.arange(data.shape[-2])[:, None]
+        kept = diagonal >= k if self.upper else diagonal <= k
+        return np.where(kept, data, np.array("" if data.dtype == object else 0, data.dtype))

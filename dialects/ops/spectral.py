@@ -1,0 +1,103 @@
+"""Fourier transforms and mel filters."""
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import DType, Example, OpDef, Operand
+from xrelay.dialects.dims import Dim, Relation
+from xrelay.dialects.dtypes import FLOAT, INTEGER, Array
+from xrelay.dialects.errors import Error
+from xrelay.dialects.rules import ShapeRules, normalize_axis, replace_dims
+from xrelay.dialects.types import TensorType
+
+
+class Fft(OpDef, name="fft"):
+    """The Fourier transform of `length` points along `axis`, cut or padded with zeros to fit.
+
+    The last axis holds the real part and, if its size is 2, the imaginary part. With `onesided`
+    the spectrum is the first half only, and the inverse gives a real signal.
+    """
+
+    operands = (Operand("data", FLOAT, min_rank=2),)
+    examples = (
+        Example("f32[b, n, 2]", inverse=True, result="f32[b, n, 2]"),
+        Example("f32[n, 3, 1]", axis=0, onesided=True, result="f32[n floordiv 2+1, 3, 2]"),
+        Example("f32[n, 3, 2]", onesided=True, inverse=True, result="f32[n, 4, 1]"),
+        Example("f32[4, 3]", error="1 or 2 parts"),
+    )
+    runtime = ("length", "axis")
+    length: Dim | None = None
+    axis: Dim = -2
+    inverse: bool = False
+    onesided: bool = False
+
+    @property
+    def gives_real(self) -> bool:
+        return self.inverse and self.onesided
+
+    def points(self, dim: Dim) -> Dim:
+        if self.length is not None:
+            return self.length
+        return 2 * (dim - 1) if self.gives_real else dim
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        *signal, parts = data.shape
+        rules.require(*(Relation(parts, "==", n) for n in (1, 2)), what="a number has 1 or 2 parts")
+        parts = 1 if self.gives_real else 2
+        if not isinstance(self.axis, int):
+            resizes = self.onesided or self.length is not None
+            return data.with_shape(
+                (*(rules.fresh_shape(len(signal)) if resizes else signal), parts)
+            )
+        axis = normalize_axis(self.axis, data.rank)
+        if axis == len(signal):
+            raise Error("the last axis holds the parts of a number, and cannot be transformed")
+        points = self.points(signal[axis])
+        rules.at_most(1, points, "the transform has points")
+        size = points // 2 + 1 if self.onesided and not self.inverse else points
+        return data.with_shape((*replace_dims(tuple(signal), axis, size), parts))
+
+    def compute(self, data: Array) -> Array:
+        axis = normalize_axis(self.axis, data.ndim)
+        points = dims.evaluate(self.points(data.shape[axis]), {})
+        wide = np.ascontiguousarray(data, np.float64)
+        signal = (wide.view(np.complex128) if data.shape[-1] == 2 else wide)[..., 0]
+        if self.gives_real:
+            return np.fft.irfft(signal, points, axis)[..., None]
+        result = (np.fft.ifft if self.inverse else np.fft.fft)(signal, points, axis)
+        if self.onesided:
+            result = result.take(np.arange(points // 2 + 1), axis)
+        return np.stack([result.real, result.imag], -1)
+
+
+class MelWeightMatrix(OpDef, name="mel_weight_matrix"):
+    """Triangular filters that take a one-sided spectrum of `length` points to mel `bins`."""
+
+    operands = (
+        Operand("sample_rate", INTEGER, rank=0),
+        Operand("lower_hertz", FLOAT, rank=0),
+        Operand("upper_hertz", FLOAT, rank=0),
+    )
+    examples = (
+        Example("i32[] in 800..900", "f32[] in 0..9", "f32[] in 300..400", bins=4, length=16,
+                result="f32[9, 4]"),
+    )  # fmt: skip
+    runtime = ("bins", "length")
+    bins: Dim
+    length: Dim
+    dtype: DType = "float32"
+
+    def infer(self, rules: ShapeRules, *_: TensorType) -> TensorType:
+        for size in (self.bins, self.length):
+            rules.at_most(0, size, "no size is negative")
+        return TensorType((self.length // 2 + 1, self.bins), self.dtype or "float32")
+
+    def compute(self, sample_rate: Array, *hertz: Array) -> Array:
+        bins, length = (dims.evaluate(size, {}) for size in (self.bins, self.length))
+        low, high = np.log1p(np.array(hertz, np.float64) / 700)
+        edges = 700 * np.expm1(np.linspace(low, high, bins + 2, endpoint=False))
+        edges = (length + 1) * edges // sample_rate
+        left, peak, right = edges[:-2], edges[1:-1], edges[2:]
+        at = np.arange(length // 2 + 1)[:, None]
+        slopes = np.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+        return np.where(at == peak, 1, slopes.clip(0))

@@ -1,0 +1,106 @@
+"""Ops on tensors of strings."""
+
+import re
+import warnings
+from typing import Literal
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import Example, OpDef, Operand
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.errors import Error
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+_STRING = frozenset(("string",))
+
+
+class StringOp(OpDef):
+    operands = (Operand("data", _STRING),)
+
+
+class StringConcat(StringOp, name="string.concat"):
+    operands = (Operand("lhs", _STRING), Operand("rhs", _STRING))
+    examples = (Example("string[n, 1]", "string[2]", result="string[n, 2]"),)
+
+    def infer(self, rules: ShapeRules, lhs: TensorType, rhs: TensorType) -> TensorType:
+        return lhs.with_shape(rules.broadcast(lhs.shape, rhs.shape))
+
+    def compute(self, lhs: Array, rhs: Array) -> Array:
+        return np.asarray(lhs + rhs, object)
+
+
+class StringSplit(StringOp, name="string.split"):
+    """The parts of each string, padded with empty ones, and their number.
+
+    The empty delimiter splits at runs of white space.
+    """
+
+    examples = (Example("string[n]", maxsplit=1, result=("string[n, ?0]", "i64[n]")),)
+    delimiter: str = ""
+    maxsplit: int = -1
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> list[TensorType]:
+        most = rules.fresh(self.maxsplit + 1 if self.maxsplit >= 0 else None)
+        return [data.with_shape((*data.shape, most)), data.with_dtype("int64")]
+
+    def compute(self, data: Array) -> list[Array]:
+        rows = [text.split(self.delimiter or None, self.maxsplit) for text in data.flat]
+        counts = [len(row) for row in rows]
+        most = max(counts, default=0)
+        parts = np.array([row + [""] * (most - len(row)) for row in rows], object)
+        return [parts.reshape(*data.shape, most), np.reshape(counts, data.shape)]
+
+
+class StringNormalize(StringOp, name="string.normalize"):
+    """Drop the stop words from a row of words and change their case. If none is left, "" is."""
+
+    examples = (
+        Example("string[1, n]", stopwords=("A",), case="upper", result="string[1, ?0]"),
+        Example("string[n]", case="lower", result="string[max(n, 1)]"),
+        Example("string[2, 2]", error="one row"),
+    )
+    stopwords: tuple[str, ...] = ()
+    case: Literal["none", "lower", "upper"] = "none"
+    is_case_sensitive: bool = False
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        if data.rank not in (1, 2):
+            raise Error(f"the data must be of rank 1 or 2, got {data.rank}")
+        rows = [rules.equal(dim, 1, "there is one row of words") for dim in data.shape[:-1]]
+        most = dims.maximum(data.shape[-1], 1)
+        return data.with_shape((*rows, rules.fresh(most) if self.stopwords else most))
+
+    def compute(self, data: Array) -> Array:
+        key = str if self.is_case_sensitive else str.lower
+        change = {"none": str, "lower": str.lower, "upper": str.upper}[self.case]
+        stopwords = set(map(key, self.stopwords))
+        words = [change(word) for word in data.flat if key(word) not in stopwords]
+        return np.array(words or [""], object).reshape(*data.shape[:-1], -1)
+
+
+class FullMatch(StringOp, name="string.full_match"):
+    """Whether a regular expression matches all of each string. Classes such as `\\w` are ASCII."""
+
+    examples = (
+        Example("string[n]", pattern=r"\w+", result="bool[n]"),
+        Example("string[n]", pattern="[[:alpha:]]", error="not supported"),
+    )
+    pattern: str
+
+    def compiled(self) -> re.Pattern[str]:
+        try:
+            # Python only warns of RE2's named classes, and then reads them as something else.
+            with warnings.catch_warnings(action="error"):
+                return re.compile(self.pattern, re.ASCII)
+        except (re.error, FutureWarning) as error:
+            raise Error(f"the pattern {self.pattern!r} is not supported: {error}") from None
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        self.compiled()
+        return data.with_dtype("bool")
+
+    def compute(self, data: Array) -> Array:
+        match = self.compiled().fullmatch
+        return np.reshape([match(text) is not None for text in data.flat], data.shape)

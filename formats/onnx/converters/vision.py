@@ -1,0 +1,174 @@
+"""Resampling, detection, and the rarer convolutions and pools."""
+
+import math
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from xrelay.dialects import dims
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops import detection, pooling
+from xrelay.dialects.ops import transposed_convolution as transposed
+from xrelay.dialects.ops.channelwise import Lrn, PRelu
+from xrelay.dialects.ops.creation import Full
+from xrelay.dialects.ops.elementwise import Abs, Multiply, Power
+from xrelay.dialects.ops.indexing import ScatterElements
+from xrelay.dialects.ops.movement import Concatenate
+from xrelay.dialects.ops.normalization import BiasAdd
+from xrelay.dialects.ops.padding import Pad
+from xrelay.dialects.ops.resize import Resize
+from xrelay.dialects.ops.sampling import DeformableConv2d, GridSample
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import tensor_type
+from xrelay.formats.onnx.converters.indexing import scalar_argument
+from xrelay.formats.onnx.converters.linear import (
+    by_spatial_rank,
+    convolution_attributes,
+    pool_attributes,
+)
+from xrelay.formats.onnx.node import Node
+from xrelay.formats.onnx.registry import converts, twin
+
+_METHODS = {"nearest": "nearest_neighbor", "bilinear": "linear"}
+
+twin("Col2Im", transposed.Col2Im, image_shape="image_shape", block_shape="block_shape",
+     strides="strides", dilation="dilations", padding="pads")  # fmt: skip
+twin("LRN", Lrn, {"lean_forward": True}, size="size", bias="bias", alpha="alpha", beta="beta")
+twin("MaxRoiPool", detection.RoiPool, pooled_size="pooled_shape", spatial_scale="spatial_scale")
+
+
+@converts("PRelu")
+def prelu(node: Node) -> SSAValue:
+    per_channel = node.opset < 7 and node.rank(1) == 1 and node.shape(1) != (1,)
+    return node.emit(PRelu, node[0], node[1], axis=1 if per_channel else None)
+
+
+def _given(node: Node, name: str) -> Any:
+    """An optional vector. Older opsets omit one by leaving it empty."""
+    argument = node.argument(name)
+    return None if isinstance(argument, SSAValue) and tensor_type(argument).size == 0 else argument
+
+
+@converts("Resize", "Upsample")
+def resize(node: Node) -> SSAValue:
+    mode, scales = node.attribute("mode"), _given(node, "scales")
+    attributes = {"method": _METHODS.get(mode, mode), "scales": scales}
+    if node.op_type == "Upsample" or node.opset < 11:
+        return node.emit(Resize, node[0], coordinate_transformation_mode="asymmetric", **attributes)
+    transformation = node.attribute("coordinate_transformation_mode")
+    attributes |= {
+        "size": _given(node, "sizes"),
+        "axes": node.attribute("axes"),
+        "coordinate_transformation_mode": transformation,
+        "keep_aspect_ratio_policy": node.attribute("keep_aspect_ratio_policy", "stretch"),
+    }
+    if mode == "nearest":
+        attributes["rounding_method"] = node.attribute("nearest_mode")
+    else:
+        attributes["antialias"] = node.attribute("antialias", 0)
+        attributes["cubic_exclude"] = node.attribute("exclude_outside")
+    if mode == "cubic":
+        attributes["cubic_alpha"] = node.attribute("cubic_coeff_a")
+    if transformation == "tf_crop_and_resize":
+        attributes["roi"] = _given(node, "roi")
+        attributes["extrapolation_value"] = node.attribute("extrapolation_value")
+    return node.emit(Resize, node[0], **attributes)
+
+
+@converts("GridSample")
+def grid_sample(node: Node) -> SSAValue:
+    mode = node.attribute("mode")
+    method = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    edges = {name: node.attribute(name) for name in ("padding_mode", "align_corners")}
+    return node.emit(GridSample, node[0], node[1], method=method, coordinate_axis=-1, **edges)
+
+
+@converts("RoiAlign")
+def roi_align(node: Node) -> SSAValue:
+    dtype = "float64" if node.dtype(1) == "float64" else "float32"
+    images = node.reshape(node.cast(node[2], dtype), (*node.shape(2), 1))
+    return node.emit(
+        detection.RoiAlign,
+        node[0],
+        node.emit(Concatenate, images, node.cast(node[1], dtype), axis=1),
+        pooled_size=(node.attribute("output_height"), node.attribute("output_width")),
+        spatial_scale=node.attribute("spatial_scale"),
+        sample_ratio=node.attribute("sampling_ratio") or -1,
+        mode="max_corner" if node.attribute("mode") == "max" else node.attribute("mode"),
+        aligned=node.attribute("coordinate_transformation_mode") == "half_pixel",
+    )
+
+
+@converts("NonMaxSuppression")
+def non_max_suppression(node: Node) -> SSAValue:
+    overlap, least = _given(node, "iou_threshold"), _given(node, "score_threshold")
+    thresholds = [node.scalar(0, node[0]) if overlap is None else overlap, least]
+    limited = _given(node, "max_output_boxes_per_class") is not None
+    return node.emit(
+        detection.NonMaxSuppression,
+        node[0],
+        node[1],
+        *(node.as_scalar(value) for value in thresholds if value is not None),
+        max_per_class=scalar_argument(node, "max_output_boxes_per_class") if limited else 0,
+        center_point_box=node.attribute("center_point_box"),
+    )
+
+
+def _with_bias(node: Node, result: SSAValue, index: int) -> SSAValue:
+    return result if node.optional(index) is None else node.emit(BiasAdd, result, node[index])
+
+
+@converts("ConvTranspose")
+def conv_transpose(node: Node) -> SSAValue:
+    definition = by_spatial_rank(
+        node, transposed.Conv1dTranspose, transposed.Conv2dTranspose, transposed.Conv3dTranspose
+    )
+    rank, attributes = node.rank() - 2, convolution_attributes(node, node[1])
+    channels = dims.product(node.shape(1)[1:2]) * attributes["groups"]
+    attributes["channels"] = channels if isinstance(channels, int) else None
+    attributes["output_padding"] = node.attribute("output_padding") or (0,) * rank
+    attributes["output_shape"] = node.attribute("output_shape", ())[-rank:] or None
+    return _with_bias(node, node.emit(definition, node[0], node[1], **attributes), 2)
+
+
+@converts("DeformConv")
+def deform_conv(node: Node) -> SSAValue:
+    mask = [] if node.optional(4) is None else [node[4]]
+    attributes = convolution_attributes(node, node[1])
+    attributes["deformable_groups"] = node.attribute("offset_group")
+    result = node.emit(DeformableConv2d, node[0], node[2], node[1], *mask, **attributes)
+    return _with_bias(node, result, 3)
+
+
+@converts("LpPool")
+def lp_pool(node: Node) -> SSAValue:
+    """The sum over a window is its size times the average over data that is padded beforehand."""
+    definition = by_spatial_rank(node, pooling.AvgPool1d, pooling.AvgPool2d, pooling.AvgPool3d)
+    spec, p = definition(**pool_attributes(node)), node.attribute("p")
+    if p < 1:
+        raise Error(f"p must be 1 or more, got {p}")
+    x = node.emit(Abs, node.cast(node[0], "float64" if node.dtype() == "float64" else "float32"))
+    widths: list[Any] = [(0, 0), (0, 0)]
+    for w in spec.windows(ShapeRules(conditional=True), node.shape()):
+        reach = (w.count - 1) * w.stride + (w.kernel - 1) * w.dilation + 1
+        widths.append((w.before, reach - w.size - w.before))
+    powers = node.emit(Pad, node.emit(Power, x, node.scalar(p, x)), pad_width=widths)
+    geometry = {name: getattr(spec, name) for name in ("pool_size", "strides", "dilation")}
+    means = node.emit(definition, powers, **geometry)
+    sums = node.emit(Multiply, means, node.scalar(math.prod(spec.pool_size), x))
+    return node.cast(node.emit(Power, sums, node.scalar(1 / p, x)), node.dtype())
+
+
+@converts("MaxUnpool")
+def max_unpool(node: Node) -> SSAValue:
+    shape, rank = node.argument("output_shape"), node.rank() - 2
+    if shape is None:
+        kernel, pads = node.attribute("kernel_shape"), node.attribute("pads") or (0,) * 2 * rank
+        strides = node.attribute("strides") or (1,) * rank
+        if (len(kernel), len(strides), len(pads)) != (rank, rank, 2 * rank):
+            raise Error(f"needs a kernel size, a stride and two pads for each of {rank} axes")
+        axes = zip(node.shape()[2:], strides, kernel, pads, pads[rank:])
+        shape = (*node.shape()[:2], *((n - 1) * s + k - a - b for n, s, k, a, b in axes))
+    zeros = node.emit(Full, node.scalar(0, node[0]), shape=shape)
+    flat = (node.reshape(x, (tensor_type(x).size,)) for x in (zeros, node[1], node[0]))
+    return node.reshape(node.emit(ScatterElements, *flat), tensor_type(zeros).shape)
