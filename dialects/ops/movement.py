@@ -240,10 +240,11 @@ class Take(Movement, name="take"):
 
     operands = (Operand("data"), Operand("indices", INTEGER))
     examples = (
-        Example("f32[n, 5, 2]", "i64[m, 3] in -5..4", axis=-2, mode="raise", result="f32[n, m, 3, 2]"),
+        Example("f32[n, 5]", "i64[m, 3] in -5..4", axis=-1, mode="raise", result="f32[n, m, 3]"),
+        Example("f32[n, 5, 2]", "i64[] in -5..4", axis=-2, mode="raise", result="f32[n, 2]"),
         Example("f32[2, 3]", "i32[n]", result="f32[n]"),
-        Example("f32[n, 4, 2]", "i32[n, 3]", axis=1, batch_dims=1, mode="wrap", result="f32[n, 3, 2]"),
-    )  # fmt: skip
+        Example("f32[n, 4]", "i32[n, 3]", axis=1, batch_dims=1, mode="wrap", result="f32[n, 3]"),
+    )
     axis: int | None = None
     batch_dims: int = 0
     mode: Literal["clip", "wrap", "fast", "raise"] = "clip"

@@ -1,0 +1,78 @@
+// RUN: xrelay-opt %s --split-input-file -p infer-shapes | filecheck %s
+// RUN: xrelay-opt %s --split-input-file -p infer-shapes,infer-shapes | filecheck %s
+
+// Dims that a guard equates become one. The guard and the declared types stay.
+// CHECK-LABEL: @main
+// CHECK-SAME:    <[n, k], f32>, %{{.*}}<[m, k], f32>)
+// CHECK-SAME:    relay.declared = [!relay.tensor<[n, k], f32>, !relay.tensor<[m, j], f32>]
+// CHECK-NEXT:  relay.guard [k == j] () {what = "the contracted axes are equal", user = "nn.dense"}
+// CHECK-NEXT:  relay.exp({{.*}} : !relay.tensor<[m, k], f32>
+func.func @main(%x: !relay.tensor<[n, k], f32>, %y: !relay.tensor<[m, j], f32>) -> !relay.tensor<[n, m], f32> {
+  %0 = relay.exp(%y)
+  %1 = relay.nn.dense(%x, %0)
+  func.return %1 : !relay.tensor<[n, m], f32>
+}
+
+// -----
+
+// A guard that is proved goes. Any other moves to the entry.
+// CHECK-LABEL: @main
+// CHECK-NEXT:  relay.guard [n <= 8]
+// CHECK-NEXT:  relay.exp
+// CHECK-NEXT:  func.return
+func.func @main(%x: !relay.tensor<[n], f32>) -> !relay.tensor<[n], f32> {
+  %0 = relay.exp(%x)
+  relay.guard [n <= 2*n] ()
+  relay.guard [n <= 8] ()
+  func.return %0 : !relay.tensor<[n], f32>
+}
+
+// -----
+
+// The caller checks what a callee needs, on its own dims.
+// CHECK-LABEL: @main
+// CHECK-NEXT:  relay.guard [m+n == 2*((m+n) floordiv 2)]
+// CHECK-LABEL: private @halve
+// CHECK-NEXT:  relay.guard [a == 2*(a floordiv 2)]
+func.func @main(%x: !relay.tensor<[n], f32>, %y: !relay.tensor<[m], f32>) -> !relay.tensor<[(m+n) floordiv 2, 2], f32> {
+  %0 = relay.concatenate(%x, %y)
+  %1 = relay.call @halve(%0) : !relay.tensor<[(m+n) floordiv 2, 2], f32>
+  func.return %1 : !relay.tensor<[(m+n) floordiv 2, 2], f32>
+}
+func.func private @halve(%x: !relay.tensor<[a], f32>) -> !relay.tensor<[a floordiv 2, 2], f32> {
+  %0 = relay.reshape(%x) {newshape = [-1, 2]}
+  func.return %0 : !relay.tensor<[a floordiv 2, 2], f32>
+}
+
+// -----
+
+// A guard in a branch stays there, and refines nothing outside it.
+// CHECK-LABEL: @main
+// CHECK-SAME:    <[m], f32>
+// CHECK-NEXT:  relay.if
+// CHECK-NEXT:    relay.guard [n == m]
+func.func @main(%c: !relay.tensor<[], bool>, %x: !relay.tensor<[n], f32>, %y: !relay.tensor<[m], f32>) -> !relay.tensor<[], f32> {
+  %0 = relay.if(%c) do {
+    %1 = relay.nn.matmul(%x, %y)
+    relay.yield(%1)
+  } else {
+    %2 = relay.sum(%x)
+    relay.yield(%2)
+  }
+  func.return %0 : !relay.tensor<[], f32>
+}
+
+// -----
+
+// A run-time shape that dims decide becomes an attribute, and its local dims go.
+// CHECK-LABEL: @main
+// CHECK-SAME:    -> !relay.tensor<[m, 2*n], f32>
+// CHECK:       relay.full({{.*}}) {shape = [n, m]} :
+// CHECK:       relay.full({{.*}}) {shape = [m, 2*n]} :
+func.func @main(%x: !relay.tensor<[n, m], f32>, %v: !relay.tensor<[], f32>) -> !relay.tensor<[?1, 2*?0], f32> {
+  %0 = relay.shape_of(%x)
+  %1 = relay.full(%v) {shape = %0, binds = [[?0, none], [?1, none]]}
+  %2 = relay.full(%v) {shape = [?1, 2*?0]} needs(%1)
+  %3 = relay.add(%2, %v)
+  func.return %3 : !relay.tensor<[?1, 2*?0], f32>
+}
