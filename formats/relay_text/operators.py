@@ -1,0 +1,247 @@
+"""Relay's operators as ops of the dialect.
+
+Most have a twin with the same name, operands and attributes. The tables and the small functions
+here are the differences.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops import all_definitions, get_definition
+from xrelay.dialects.ops.elementwise import Binary, Cast
+from xrelay.dialects.ops.layout import LayoutTransform
+from xrelay.dialects.ops.movement import Transpose
+from xrelay.dialects.ops.reshape import Reshape
+from xrelay.dialects.ops.windows import layout_permutation
+from xrelay.dialects.types import tensor_type
+from xrelay.formats.relay_text.metadata import Field
+from xrelay.formats.relay_text.tree import Operator
+
+DEVICE_ANNOTATIONS = ("on_device", "annotation.on_device", "device_copy")
+_REFERENCES = {"ref": 1, "ref_read": 1, "ref_write": 2}
+_ALIASES = {
+    "_contrib_reverse_reshape": "contrib_reverse_reshape",
+    "contrib.adaptive_avg_pool2d": "nn.adaptive_avg_pool2d",
+    "contrib.adaptive_max_pool2d": "nn.adaptive_max_pool2d",
+    "contrib.ndarray_size": "ndarray_size",
+    "nn.contrib_conv2d_NCHWc": "nn.conv2d",
+    "nn.contrib_depthwise_conv2d_NCHWc": "nn.conv2d",
+    "nn.contrib_dense_pack": "nn.dense",
+    "nn.fast_softmax": "nn.softmax",
+    **{f"fast_{name}": name for name in ("exp", "tanh", "erf")},
+    **{f"trunc_{name}": name for name in ("divide", "mod")},
+    **{f"image.resize{rank}d": "image.resize" for rank in (1, 2, 3)},
+}
+_RUN_TIME = {
+    "arange": (0, "start", "stop", "step"),
+    "zeros": (0, "shape"),
+    "ones": (0, "shape"),
+    "full": (1, "shape"),
+    "broadcast_to": (1, "shape"),
+    "reshape": (1, "newshape"),
+    "strided_slice": (1, "begin", "end", "strides"),
+    "tile": (1, "reps"),
+    "expand_dims": (1, "axis"),
+    "squeeze": (1, "axis"),
+    "topk": (1, "k"),
+    "one_hot": (3, "depth"),
+    "nn.upsampling": (1, "scale_h", "scale_w"),
+    "image.resize": (1, "size", "roi"),
+}
+"""The number of plain operands, then the attributes that further operands supply."""
+_VECTORS = ("shape", "newshape", "begin", "end", "strides", "reps", "size", "roi")
+_IGNORED = ("attrs_type_key", "auto_scheduler_rewritten_layout", "meta_schedule_original_shape")
+_OBJECT_FIELDS = ("channels", "units", "indices_or_sections", "k", "exclusive", "index_rank")
+"""Integers that an attribute record holds as nodes, as it holds all lists."""
+_METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+
+Attributes = dict[str, Any]
+
+
+def _twin(name: str) -> str:
+    name = name.removeprefix("dyn.")
+    return _ALIASES.get(name, name)
+
+
+def names() -> list[str]:
+    return [*all_definitions(), *_ALIASES, *_REFERENCES, *DEVICE_ANNOTATIONS]
+
+
+def exists(name: str) -> bool:
+    if name.startswith("dyn."):
+        return _twin(name) in (*_RUN_TIME, "nn.pad")
+    # The dialect's `qnn` ops follow ONNX, and Relay's differ in their operands.
+    found = _twin(name) in all_definitions() and not name.startswith("qnn.")
+    return found or name in _REFERENCES or name in DEVICE_ANNOTATIONS
+
+
+def arity(name: str) -> int:
+    """The operands of an operator that is passed as a function value."""
+    if _twin(name) not in all_definitions():
+        return _REFERENCES.get(name, 1)
+    return sum(not each.optional for each in get_definition(_twin(name)).operands)
+
+
+def ignores(name: str, attribute: str) -> bool:
+    """Whether an attribute means nothing here, so that its meta reference need not resolve."""
+    repeated = name == "arange" and attribute in _RUN_TIME[name]
+    return repeated or attribute in _IGNORED or (name, attribute) == ("broadcast_to", "dtype")
+
+
+def is_binary(name: str) -> bool:
+    return issubclass(get_definition(_twin(name)), Binary)
+
+
+def spreads_tuple(name: str) -> bool:
+    """Whether the operator takes one tuple, whose fields are the op's operands."""
+    return any(each.variadic for each in get_definition(_twin(name)).operands)
+
+
+class Operators:
+    """`is_old` is for the header v0.0.4, and `tvm_version` is the metadata's, if there is any."""
+
+    def __init__(self, is_old: bool, tvm_version: str) -> None:
+        self._is_old = is_old
+        self._transposes_b = is_old or tvm_version.startswith(("0.6", "0.7"))
+
+    def attributes(self, node: Operator) -> Attributes:
+        """The given attributes, without those that Relay leaves unset."""
+        given = dict(node.attributes)
+        if "" in given:
+            given = _read_record(node.name, given.pop("")) | given
+        if node.name == "nn.batch_matmul" and self._transposes_b:
+            given.setdefault("transpose_b", True)
+        if node.name.endswith("_transpose") and self._is_old:  # "O" named the input channels
+            layout = str(given.get("kernel_layout", "")).translate(str.maketrans("IO", "OI"))
+            given["kernel_layout"] = layout
+        return {
+            k: v
+            for k, v in given.items()
+            if not (v is None or (isinstance(v, str) and v in ("", "void")))
+        }
+
+    def build(
+        self, builder: Builder, node: Operator, operands: Sequence[SSAValue]
+    ) -> SSAValue | tuple[SSAValue, ...]:
+        name, inputs, attributes = _twin(node.name), list(operands), self.attributes(node)
+        if name in _RUN_TIME:
+            plain, *supplied = _RUN_TIME[name]
+            for key, value in zip(supplied, inputs[plain:]):
+                is_vector = key in _VECTORS or name == "squeeze"
+                scalar = not is_vector and tensor_type(value).rank
+                attributes[key] = builder.emit(Reshape(newshape=()), value) if scalar else value
+            del inputs[plain : plain + len(supplied)]
+        if name in _ADAPTERS and inputs:
+            _ADAPTERS[name](builder, inputs, attributes)
+        results = _apply(builder, get_definition(name), inputs, attributes)
+        return tuple(results) if len(results) > 1 or name == "split" else results[0]
+
+
+def _read_record(name: str, record: Any) -> Attributes:
+    """The fields of a `meta[relay.attrs...]` argument."""
+    if not isinstance(record, dict):
+        raise Error(f"{name}: the last argument is not a record of attributes")
+    definition = get_definition(_twin(name))
+
+    def read(key: str, field: Field) -> Any:
+        return field.value(key in _OBJECT_FIELDS or _takes_list(definition, key))
+
+    return {key: read(key, field) for key, field in record.items() if not ignores(name, key)}
+
+
+def _takes_list(definition: type[OpDef], key: str) -> bool:
+    if definition.name in ("take", "cumsum", "cumprod", "gather") and key == "axis":
+        return True  # an optional integer, and so a node too
+    try:
+        definition._converters[key](())
+    except (KeyError, TypeError):
+        return False
+    return definition.name != "expand_dims"
+
+
+def _apply(
+    builder: Builder, definition: type[OpDef], inputs: list[SSAValue], attributes: Attributes
+) -> Sequence[SSAValue]:
+    """Add the op. Data in a layout with split axes, such as NCHW4c, is unpacked around it."""
+    if definition is LayoutTransform or not any(key.endswith("layout") for key in attributes):
+        return builder.apply(definition, *inputs, **attributes)
+    data_key = "data_layout" if "data_layout" in definition.defaults else "layout"
+    default = definition.defaults.get(data_key, "")
+    wanted = str(attributes.get("out_layout", attributes.get(data_key, default)))
+    for index, key in ((0, data_key), (1, "kernel_layout")):
+        layout = str(attributes.get(key, ""))
+        if _unsplit(layout) != layout and index < len(inputs):
+            attributes[key] = _unsplit(layout)
+            inputs[index] = _transform(builder, inputs[index], layout, attributes[key])
+    found = str(attributes.get(data_key, default))
+    if "out_layout" in definition.defaults and "out_layout" in attributes:
+        found = attributes["out_layout"] = _unsplit(wanted)
+    else:
+        attributes.pop("out_layout", None)
+    results = builder.apply(definition, *inputs, **attributes)
+    return results if found == wanted else [_transform(builder, r, found, wanted) for r in results]
+
+
+def _unsplit(layout: str) -> str:
+    return "".join(filter(str.isupper, layout))
+
+
+def _transform(builder: Builder, value: SSAValue, source: str, target: str) -> SSAValue:
+    return builder.emit(LayoutTransform(src_layout=source, dst_layout=target), value)
+
+
+# Each adapter changes the operands and the attributes, in place, to those of the dialect's op.
+
+
+def _pad(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
+    if len(inputs) == 3:
+        starts_then_ends = builder.emit(Transpose(), inputs.pop(1))
+        attributes["pads"] = builder.emit(Reshape(newshape=(-1,)), starts_then_ends)
+    value = attributes.pop("pad_value", 0)
+    if not isinstance(value, int | float):
+        raise Error("nn.pad: 'pad_value' must be a number")
+    if value and len(inputs) == 1:
+        inputs.append(
+            builder.emit(Cast(dtype=tensor_type(inputs[0]).dtype), builder.constant(float(value)))
+        )
+
+
+def _where(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
+    if tensor_type(inputs[0]).dtype != "bool":
+        inputs[0] = builder.emit(Cast(dtype="bool"), inputs[0])
+
+
+def _dense(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
+    if (layout := str(attributes.pop("weight_layout", "NC"))) != "NC":
+        inputs[-1] = _transform(builder, inputs[-1], layout, _unsplit(layout))
+
+
+def _upsampling(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
+    if "scale" in attributes:
+        attributes["scale_h"] = attributes["scale_w"] = attributes.pop("scale")
+    if "method" in attributes:
+        attributes["method"] = str(attributes["method"]).lower()
+
+
+def _resize(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
+    canonical = "NC" + "DHW"[-max(tensor_type(inputs[0]).rank - 2, 1) :]
+    attributes["axes"] = layout_permutation(str(attributes.pop("layout", "")), canonical)[2:]
+    method = str(attributes.get("method", "linear")).lower()
+    attributes["method"] = _METHODS.get(method, method)
+    if "align_corners" in attributes:
+        aligned = attributes.pop("align_corners")
+        attributes["coordinate_transformation_mode"] = "align_corners" if aligned else "asymmetric"
+
+
+_ADAPTERS: dict[str, Callable[[Builder, list[SSAValue], Attributes], None]] = {
+    "nn.pad": _pad,
+    "where": _where,
+    "nn.dense": _dense,
+    "nn.upsampling": _upsampling,
+    "image.resize": _resize,
+}

@@ -1,0 +1,61 @@
+"""A text file, and messages that point into it."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+
+from xrelay.dialects.errors import Error, source_error
+from xrelay.dialects.limits import DEEPEST_NESTING
+
+
+class SourceError(Error):
+    """A fault at an offset of the text. `Source.explain` makes it the error that the user sees."""
+
+    def __init__(self, at: int, message: object) -> None:
+        super().__init__(str(message))
+        self.at = at
+
+
+@contextmanager
+def blame(at: int) -> Iterator[None]:
+    """Give an offset to the errors that have none."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except Error as error:
+        raise SourceError(at, error) from None
+
+
+def check_nesting(depth: int, at: int, what: str) -> None:
+    if depth > DEEPEST_NESTING:
+        raise SourceError(at, f"{what} nest more than {DEEPEST_NESTING} deep")
+
+
+class Source:
+    def __init__(self, text: str, filename: str) -> None:
+        self.text, self.filename = text, StringAttr(filename)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def position(self, at: int) -> tuple[int, int]:
+        """The line and the column of an offset, counted from 1."""
+        line = bisect_right(self._line_starts, at)
+        return line, at - self._line_starts[line - 1] + 1
+
+    def location(self, at: int) -> FileLineColLoc:
+        line, column = self.position(at)
+        return FileLineColLoc(self.filename, IntAttr(line), IntAttr(column))
+
+    def explain(self, error: SourceError) -> Error:
+        line, column = self.position(error.at)
+        text = self.text[error.at - column + 1 :].partition("\n")[0]
+        # The builder's messages name the place too.
+        cause = str(error).replace(f" at {self.filename.data}:{line}:{column}:", ":")
+        return source_error(self.filename.data, line, column, text, cause)
