@@ -1,5 +1,6 @@
 """Element types. A dtype is its numpy name, such as `"float32"`."""
 
+import re
 import reprlib
 from functools import cache
 from typing import Any, TypeAlias
@@ -52,6 +53,13 @@ def dtype_name(dtype: DTypeLike) -> str:
     if name not in ANY:
         raise Error(f"tensors of {name} are not supported")
     return name
+
+
+@cache
+def bit_width(name: str) -> int:
+    """The bits that an element needs. In an array, one narrower than a byte takes a whole byte."""
+    stated = re.search(r"\d+", name)
+    return int(stated[0]) if stated else 8 * numpy_dtype(name).itemsize
 
 
 def describe_dtypes(dtypes: frozenset[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from xrelay.dialects import dims
+from xrelay.dialects.casting import Rounding, convert
 from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Relation
 from xrelay.dialects.dtypes import (
@@ -15,6 +16,7 @@ from xrelay.dialects.dtypes import (
     INTEGER,
     NUMBER,
     Array,
+    bit_width,
     dtype_name,
     extremes,
     numpy_dtype,
@@ -184,6 +186,14 @@ class Clip(Unary, name="clip"):
         low, high = np.array(limits, data.dtype)
         return np.minimum(np.maximum(data, low), high)
 
+    def track(self, *operands: Array) -> Any:
+        def clip(dim: Dim) -> Dim:
+            dim = dim if self.a_min == -np.inf else dims.maximum(dim, int(self.a_min))
+            return dim if self.a_max == np.inf else dims.minimum(dim, int(self.a_max))
+
+        fits = self.a_min < 2**31 and self.a_max > -(2**31)
+        return np.frompyfunc(clip, 1, 1)(*operands) if fits else None
+
 
 class IsNan(FloatUnary, name="isnan"):
     examples = (Example("f32[n]", result="bool[n]"),)
@@ -205,27 +215,54 @@ class LogicalNot(Unary, name="logical_not"):
 
 
 class Cast(Unary, name="cast"):
-    """Floats truncate to integers. The integer for a float that is out of range is unspecified."""
+    """Floats truncate to integers. The integer for a float that is out of range is unspecified.
 
-    operands = (Operand("data", NUMBER | BOOL),)
-    examples = (Example("i64[n]", dtype="float32", result="f32[n]"),)
+    `saturate` and `rounding` are ONNX's options for 8-bit floats; see `casting.convert`.
+    """
+
+    operands = (Operand("data"),)
+    examples = (
+        Example("i64[n]", dtype="float32", result="f32[n]"),
+        Example("f32[n]", dtype="float8_e5m2", saturate=True, result="f8_e5m2[n]"),
+    )
     dtype: DType
+    saturate: bool = False
+    rounding: Rounding = "nearest"
 
     def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:
-        if self.dtype not in NUMBER | BOOL:
-            raise Error(f"cannot cast to '{self.dtype}'")
+        if not self.dtype:
+            raise Error("cannot cast to ''")
         return operands[0].with_dtype(self.dtype)
 
     def compute(self, data: Array) -> Array:
-        target = numpy_dtype(self.dtype)
-        if not np.can_cast(data.dtype, target, "unsafe"):
-            data = data.astype(np.float32)  # ml_dtypes has no casts between some of its own types
-        return data.astype(target, copy=False)
+        return convert(data, self.dtype, self.saturate, self.rounding)
 
     def track(self, *operands: Array) -> Any:
         if self.dtype != "bool":
             return operands[0]
         return np.frompyfunc(lambda a: _truth(Relation(a, "!=", 0)), 1, 1)(*operands)
+
+
+class Reinterpret(Unary, name="reinterpret"):
+    """The same bits as another dtype of the same width."""
+
+    operands = (Operand("data", NUMBER | BOOL),)
+    examples = (
+        Example("f32[n]", dtype="int32", result="i32[n]"),
+        Example("f32[n]", dtype="int64", error="differ in width"),
+    )
+    dtype: DType
+
+    def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:
+        source = operands[0].dtype
+        if self.dtype not in NUMBER | BOOL or bit_width(self.dtype) != bit_width(source):
+            raise Error(f"{source} and {self.dtype} differ in width")
+        return operands[0].with_dtype(self.dtype)
+
+    def compute(self, data: Array) -> Array:
+        return (
+            data.view(np.uint8) != 0 if self.dtype == "bool" else data.view(numpy_dtype(self.dtype))
+        )
 
 
 # Two operands

@@ -64,8 +64,14 @@ class Softmax(OpDef, name="nn.softmax", fusion=Fusion.ANCHOR):
         return x - x.max(self.axis, keepdims=True, initial=-np.inf)
 
     def compute(self, data: Array) -> Array:
-        powers = np.exp(self.shifted(data))
-        powers /= powers.sum(self.axis, keepdims=True)
+        """A narrow float is rounded after each step, as in ONNX's definition."""
+
+        def rounded(x: Array) -> Array:
+            return widen(x.astype(data.dtype, copy=False))
+
+        powers = rounded(np.exp(rounded(self.shifted(data))))
+        total = powers.sum(self.axis, keepdims=True)
+        powers /= np.where(np.isinf(rounded(total)), total, rounded(total))
         return powers
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
@@ -80,8 +86,12 @@ class LogSoftmax(OpDef, name="nn.log_softmax", fusion=Fusion.ANCHOR):
         return Softmax(axis=self.axis).infer(rules, data)
 
     def compute(self, data: Array) -> Array:
+        """The largest power is 1. It stays out of the sum, where it would swallow the others."""
         shifted = Softmax(axis=self.axis).shifted(data)
-        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+        largest = shifted == 0
+        ties = largest.sum(self.axis, keepdims=True, dtype=shifted.dtype) - 1
+        others = np.where(largest, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        return shifted - np.log1p(others + ties)
 
 
 class Normalization(OpDef, fusion=Fusion.ANCHOR):

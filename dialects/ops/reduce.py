@@ -110,7 +110,8 @@ class ArgReduction(Reduction):
 
     examples = (
         Example("f32[n, m]", axis=-1, result="i32[n]"),
-        Example("f32[n, 2, 3]", axis=(0, 2), select_last_index=True, dtype="int64", result="i64[2]"),
+        Example("f32[n, 2, 3]", axis=(0, 2), select_last_index=True, dtype="int64",
+                result="i64[2]"),
     )  # fmt: skip
     find: ClassVar[staticmethod]
     select_last_index: bool = False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from xdsl.ir import Operation, SSAValue
 
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.errors import Error, describe_location, node_location
+from xrelay.dialects.limits import DEEPEST_NESTING
 from xrelay.dialects.types import TensorType
 from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
+from xrelay.formats.onnx.containers import Items, form_of
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import CONVERTERS
 from xrelay.formats.onnx.schemas import (
@@ -34,9 +37,6 @@ from xrelay.formats.onnx.structure import (
 )
 from xrelay.formats.onnx.tensors import TensorReader, element_code
 
-DEEPEST_NESTING = 64
-MOST_EXPANDED_NODES = 2_000_000
-"""Functions that call each other can describe more nodes than any machine holds."""
 _MALFORMED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
 
 
@@ -48,7 +48,18 @@ class Model:
     read_tensor: TensorReader
     functions: Functions
     constants: list[Operation] = field(default_factory=list)
-    expanded_nodes: int = 0
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Take the functions that an abandoned conversion added out of the module again."""
+        block = self.module.body.block
+        mark = block.last_op
+        try:
+            yield
+        except Exception:
+            while (last := block.last_op) is not mark and last is not None:
+                block.erase_op(last, safe_erase=False)
+            raise
 
 
 class Subgraph(NamedTuple):
@@ -210,9 +221,6 @@ class Scope:
         name: str,
         parent: Scope | None = None,
     ) -> list[Any]:
-        self.model.expanded_nodes += len(function.node)
-        if self.model.expanded_nodes > MOST_EXPANDED_NODES:
-            raise Error(f"the functions expand to more than {MOST_EXPANDED_NODES} nodes")
         if len(call.input) > len(function.input):
             raise Error(f"the function takes {len(function.input)} inputs, got {len(call.input)}")
         opsets = {**self.opsets, **opsets_of(function.opset_import)}
@@ -272,8 +280,10 @@ def _check_node(
 
 
 def _type_proto(value: Any) -> TypeProto:
-    tensor = getattr(value, "type", None)
-    if not isinstance(tensor, TensorType):
+    if value is None:
         return TypeProto()
-    shape = [dim if isinstance(dim, int) else str(dim) for dim in tensor.shape]
-    return helper.make_tensor_type_proto(element_code(tensor.dtype), shape)
+    if isinstance(value, SSAValue) and isinstance(value.type, TensorType):
+        shape = [dim if isinstance(dim, int) else str(dim) for dim in value.type.shape]
+        return helper.make_tensor_type_proto(element_code(value.type.dtype), shape)
+    dtype = value.dtype if isinstance(value, Items) else form_of(value).dtype
+    return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element_code(dtype), None))

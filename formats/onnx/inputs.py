@@ -5,19 +5,31 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import GraphProto, TypeProto, ValueInfoProto
 from xdsl.ir import Attribute
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Expr
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.types import TensorType
+from xrelay.formats.onnx.containers import declared_form, declared_tensor
 from xrelay.formats.onnx.tensors import element_dtype
 
 Shapes = Mapping[str, Sequence[Any]]
 
 _PLACEHOLDER = re.compile(r"|[?*_]|-1|none|null|unk|unknown|dyn|dynamic", re.IGNORECASE)
 """What exporters write for "any size". Two such dims need not be equal."""
+
+
+def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """Old exporters list the initializers among the inputs too."""
+    constant = {each.name for each in graph.initializer}
+    constant.update(each.values.name for each in graph.sparse_initializer)
+    return [each for each in graph.input if each.name not in constant]
+
+
+def lacks_rank(declared: TypeProto) -> bool:
+    return declared_form(declared).rank is None
 
 
 def input_types(inputs: Sequence[ValueInfoProto], shapes: Shapes) -> list[Attribute]:
@@ -38,23 +50,21 @@ def input_types(inputs: Sequence[ValueInfoProto], shapes: Shapes) -> list[Attrib
 
 
 class _TypeReader:
-    """A size that the caller gives for a named dim holds for that name in all inputs."""
+    """What the caller gives for a named dim holds for that name in all inputs."""
 
     def __init__(self, inputs: Sequence[ValueInfoProto], shapes: Shapes) -> None:
         self._shapes = shapes
         self._taken = {d.dim_param for each in inputs for d in each.type.tensor_type.shape.dim}
-        self._named: dict[str, Dim] = {}
+        self._named: dict[str, Any] = {}
         for each in inputs:
             given = shapes.get(each.name)
             for dim, size in zip(each.type.tensor_type.shape.dim, _entries(given)):
-                if isinstance(size, Integral) and int(size) >= 0:
-                    self._named.setdefault(dim.dim_param, int(size))
+                if dim.dim_param and size is not None and size != -1:
+                    self._named.setdefault(dim.dim_param, size)
 
     def read(self, name: str, declared: TypeProto) -> Attribute:
-        kind = declared.WhichOneof("value")
-        if kind != "tensor_type":
-            raise Error(f"its type, {kind or 'none'}, is not supported")
-        return self._tensor(name, declared.tensor_type)
+        form, tensor = declared_form(declared), self._tensor(name, declared_tensor(declared))
+        return tensor if form.is_tensor else form._replace(rank=tensor.rank).type
 
     def _tensor(self, name: str, declared: TypeProto.Tensor) -> TensorType:
         dtype, given = element_dtype(declared.elem_type), self._shapes.get(name)
@@ -65,16 +75,20 @@ class _TypeReader:
             return TensorType(shape, dtype)
         if not isinstance(given, tuple | list):
             raise Error(f"its shape must be a tuple, got {given!r}")
-        if declared.HasField("shape") and len(given) != len(shape):
+        sizes = [self._given(name, axis, size) for axis, size in enumerate(given)]
+        if not declared.HasField("shape"):
+            return TensorType(sizes, dtype)
+        pairs = list(zip(shape, sizes))
+        if len(sizes) != len(shape) or any(a != b for a, b in pairs if dims.is_static((a, b))):
             raise Error(f"it has shape {dims.format_shape(shape)}, so cannot be {list(given)}")
-        return TensorType((self._given(name, axis, size) for axis, size in enumerate(given)), dtype)
+        return TensorType((old if isinstance(old, int) else new for old, new in pairs), dtype)
 
     def _dim(self, name: str, axis: int, dim: Any) -> Dim:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
         if _PLACEHOLDER.fullmatch(dim.dim_param):
             return self._fresh(name, axis)
-        return self._named.get(dim.dim_param, self._symbol(dim.dim_param))
+        return self._given(name, axis, self._named.get(dim.dim_param, dim.dim_param))
 
     def _given(self, name: str, axis: int, size: Any) -> Dim:
         if size is None or size == -1:

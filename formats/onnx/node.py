@@ -45,6 +45,10 @@ class Node:
     def op_type(self) -> str:
         return self.proto.op_type
 
+    def within(self, scope: Scope) -> Node:
+        """The same node, emitting its ops in another scope."""
+        return Node(self.proto, scope, self.opset, self.signature, self.inputs, self.attributes)
+
     # Reading the node
 
     def __getitem__(self, index: int) -> SSAValue:
@@ -55,9 +59,14 @@ class Node:
 
     def optional(self, index: int) -> SSAValue | None:
         value = self.inputs[index] if index < len(self.inputs) else None
-        if value is not None and not isinstance(getattr(value, "type", None), TensorType):
+        if value is not None and not self.is_tensor(index):
             raise Error(f"input {index} must be a tensor")
         return value
+
+    def is_tensor(self, index: int) -> bool:
+        """False for a sequence or an optional."""
+        value = self.inputs[index]
+        return isinstance(value, SSAValue) and isinstance(value.type, TensorType)
 
     @property
     def tensors(self) -> list[SSAValue]:

@@ -5,17 +5,18 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from xrelay.dialects import functions
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.errors import Error
+from xrelay.dialects.language.prelude import add_types
+from xrelay.formats.onnx.containers import flipped, materialize
 from xrelay.formats.onnx.graph import Model, Scope
-from xrelay.formats.onnx.inputs import Shapes, input_types
+from xrelay.formats.onnx.inputs import Shapes, input_types, true_inputs
 from xrelay.formats.onnx.model_file import read_model
-from xrelay.formats.onnx.structure import check_supported, opsets_of
+from xrelay.formats.onnx.structure import check_expansion, check_supported, opsets_of
 from xrelay.formats.onnx.tensors import TensorReader
-
-OLDEST_OPSET = 7
 
 
 def read_onnx(source: Path | ModelProto, shapes: Shapes | None = None) -> ModuleOp:
@@ -32,21 +33,30 @@ def read_onnx(source: Path | ModelProto, shapes: Shapes | None = None) -> Module
         raise Error(f"{label} is of opset {opsets['']}, but the onnx package ends at {newest}")
     local = {(each.domain, each.name, each.overload): each for each in proto.functions}
     check_supported(graph, opsets, local)
+    check_expansion(graph, local)
 
-    constant = {each.name for each in graph.initializer}
-    constant.update(each.values.name for each in graph.sparse_initializer)
-    inputs = [each for each in graph.input if each.name not in constant]
+    inputs = true_inputs(graph)
     model = Model(ModuleOp([]), TensorReader(folder), local)
-    main = functions.add_function(model.module, "main", input_types(inputs, shapes or {}))
+    types = input_types(inputs, shapes or {})
+    add_types(model.module, types)
+    main = functions.add_function(model.module, "main", types)
     functions.name_inputs(main, [each.name for each in inputs])
     functions.set_names(main, functions.OUTPUTS, [each.name for each in graph.output])
 
     scope = Scope(model, Builder(main.body.block), opsets)
     scope.define_initializers(graph, raw)
-    scope.values.update(zip((each.name for each in inputs), main.body.block.args))
+    for each, argument in zip(inputs, main.body.block.args):
+        scope.values[each.name] = flipped(scope.builder, argument)
     scope.convert_all(graph.node)
-    functions.finish_function(main, [scope.value(each.name) for each in graph.output])
+    functions.finish_function(main, [_output(scope, each.name) for each in graph.output])
     for op in model.constants:
         if op.parent is not None and op.results[0].first_use is None:
             op.parent.erase_op(op)
     return model.module
+
+
+def _output(scope: Scope, name: str) -> SSAValue:
+    try:
+        return flipped(scope.builder, materialize(scope.builder, scope.value(name)))
+    except Error as error:
+        raise Error(f"output '{name}': {error}") from None

@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from xrelay.dialects.dtypes import Array, dtype_name, numpy_dtype
+from xrelay.dialects.dtypes import Array, bit_width, dtype_name, numpy_dtype
 from xrelay.dialects.errors import Error
 
-_PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4_e2m1fn": 4}
-_PACKED_BITS |= {"float6_e2m3fn": 6, "float6_e3m2fn": 6}
 LARGEST_SPARSE = 2**28
 """The most elements of a sparse tensor, whose dense form the file's size does not bound."""
 
@@ -49,7 +47,7 @@ class TensorReader:
         if min(shape, default=0) < 0:
             raise Error(f"the shape {list(shape)} has a negative dim")
         count = math.prod(shape)
-        bits = _PACKED_BITS.get(dtype, 8 * numpy_dtype(dtype).itemsize)
+        bits = bit_width(dtype)
         length = -(-count * bits // 8)
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = self._external(tensor, length)
@@ -62,7 +60,7 @@ class TensorReader:
             return numpy_helper.to_array(tensor)
         if len(raw) != length:
             raise Error(f"{dtype}{list(shape)} needs {length} bytes, got {len(raw)}")
-        if dtype in _PACKED_BITS:
+        if bits < 8:
             packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw.tobytes())
             return numpy_helper.to_array(packed)
         array = raw.view(numpy_dtype(dtype)).reshape(shape)

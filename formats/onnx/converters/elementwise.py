@@ -1,35 +1,30 @@
 """Arithmetic, comparisons, logic and casts."""
 
 from functools import partial, reduce
+from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
-from xrelay.dialects.dtypes import FLOAT
+from xrelay.dialects.casting import POWERS_OF_TWO, convert
+from xrelay.dialects.core import constant_array
+from xrelay.dialects.dtypes import FLOAT, bit_width
+from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import elementwise as ops
+from xrelay.dialects.ops import transcendental
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
 
-for _name in [
-    "Abs",
-    "Add",
-    "Ceil",
-    "Cos",
-    "Equal",
-    "Erf",
-    "Exp",
-    "Floor",
-    "Greater",
-    "Less",
-    "Log",
-    "Sign",
-    "Sin",
-    "Sqrt",
-    "Tanh",
-    "Where",
-]:
-    twin(_name, getattr(ops, _name))
-for _name in ["BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Relu", "Sigmoid"]:
-    twin(_name, getattr(ops, _name))
+for _definition in (
+    *(ops.Abs, ops.Add, ops.Ceil, ops.Cos, ops.Equal, ops.Erf, ops.Exp, ops.Floor, ops.Greater),
+    *(ops.Less, ops.Log, ops.Sign, ops.Sin, ops.Sqrt, ops.Tanh, ops.Where),
+    *(ops.BitwiseAnd, ops.BitwiseNot, ops.BitwiseOr, ops.BitwiseXor),
+    *(transcendental.Tan, transcendental.Sinh, transcendental.Cosh),
+    *(transcendental.Asin, transcendental.Acos, transcendental.Atan),
+    *(transcendental.Asinh, transcendental.Acosh, transcendental.Atanh),
+    *(transcendental.Expm1, transcendental.Log1p),
+):
+    twin(_definition.__name__, _definition)
 twin("And", ops.LogicalAnd)
 twin("Div", ops.Divide)
 twin("GreaterOrEqual", ops.GreaterEqual)
@@ -42,13 +37,11 @@ twin("Or", ops.LogicalOr)
 twin("Round", ops.Round, {"ties": "even"})
 twin("Sub", ops.Subtract)
 twin("Xor", ops.LogicalXor)
-twin("Gelu", ops.Gelu, approximate="approximate")
-twin("LeakyRelu", ops.LeakyRelu, alpha="alpha")
 
 
 @converts("Identity")
-def identity(node: Node) -> SSAValue:
-    return node.emit(ops.Copy, node[0])
+def identity(node: Node) -> Any:
+    return node.emit(ops.Copy, node[0]) if node.is_tensor(0) else node.inputs[0]
 
 
 @converts("Sum", "Max", "Min", "Mean")
@@ -65,10 +58,30 @@ def mod(node: Node) -> SSAValue:
     return node.emit(ops.Mod if node.attribute("fmod") else ops.FloorMod, node[0], node[1])
 
 
+@converts("BitShift")
+def bit_shift(node: Node) -> SSAValue:
+    definition = {"LEFT": ops.LeftShift, "RIGHT": ops.RightShift}.get(node.attribute("direction"))
+    if definition is None:
+        raise Error("'direction' must be LEFT or RIGHT")
+    return node.emit(definition, node[0], node[1])
+
+
 @converts("Pow")
 def power(node: Node) -> SSAValue:
+    """Operands of two dtypes meet in one that holds both."""
     base, exponent = node.dtype(0), node.dtype(1)
-    common = "float64" if exponent in FLOAT and base not in FLOAT else base
+    if base == exponent:
+        return node.emit(ops.Power, node[0], node[1])
+    if (given := constant_array(node[1])) is not None:
+        with np.errstate(all="ignore"):
+            converted = convert(given, base)
+        if converted.tolist() == given.tolist():
+            return node.emit(ops.Power, node[0], node.constant(converted))
+    if FLOAT.isdisjoint((base, exponent)):
+        common = "int64"
+    else:
+        narrow = all(each in FLOAT and bit_width(each) <= 32 for each in (base, exponent))
+        common = "float32" if narrow else "float64"
     return node.cast(node.emit(ops.Power, *(node.cast(x, common) for x in node.tensors)), base)
 
 
@@ -77,7 +90,29 @@ def reciprocal(node: Node) -> SSAValue:
     return node.emit(ops.Divide, node.scalar(1, node[0]), node[0])
 
 
+@converts("IsInf")
+def is_infinite(node: Node) -> SSAValue:
+    negative, positive = node.attribute("detect_negative"), node.attribute("detect_positive")
+    if negative and positive:
+        return node.emit(ops.IsInf, node[0])
+    data = node[0] if bit_width(node.dtype()) > 8 else node.cast(node[0], "float32")
+    sought = np.inf if positive else -np.inf if negative else np.nan
+    return node.emit(ops.Equal, data, node.scalar(sought, data))
+
+
 @converts("Cast", "CastLike")
 def cast(node: Node) -> SSAValue:
     dtype = node.dtype_attribute("to") if node.op_type == "Cast" else node.dtype(1)
-    return node.emit(ops.Cast, node[0], dtype=dtype)
+    if dtype == node.dtype() and node.scope.call:
+        return node[0]  # function bodies cast every constant, whatever its type
+    options = {}
+    if dtype.startswith("float8") and dtype != node.dtype():
+        options["saturate"] = node.attribute("saturate", True)
+    if dtype == POWERS_OF_TWO:
+        options["rounding"] = node.attribute("round_mode", "up")
+    return node.emit(ops.Cast, node[0], dtype=dtype, **options)
+
+
+@converts("BitCast")
+def bit_cast(node: Node) -> SSAValue:
+    return node.emit(ops.Reinterpret, node[0], dtype=node.dtype_attribute("to"))

@@ -15,6 +15,8 @@ from xrelay.dialects.ops.matmul import Dense, Matmul
 from xrelay.dialects.ops.movement import BroadcastTo
 from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.dialects.ops.reduce import Max, Mean
+from xrelay.dialects.ops.windows import Window
+from xrelay.dialects.rules import ShapeRules
 from xrelay.dialects.types import tensor_type
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
@@ -26,7 +28,7 @@ twin("MatMul", Matmul)
 
 @converts("Gemm")
 def gemm(node: Node) -> SSAValue:
-    if (node.rank(0), node.rank(1)) != (2, 2):
+    if node.rank(1) != 2 or (node.rank(0) != 2 and node.opset < 29):
         raise Error("the operands must be matrices")
     swap_a, swap_b = node.attribute("transA"), node.attribute("transB")
     if swap_b and not swap_a:
@@ -45,7 +47,7 @@ def gemm(node: Node) -> SSAValue:
     if bias is not None and beta != 0:
         shape = tensor_type(result).shape
         pairs = zip(node.shape(2)[::-1], shape[::-1])
-        if node.rank(2) > 2 or any(dim not in (1, goal) for dim, goal in pairs):
+        if node.rank(2) > len(shape) or any(dim not in (1, goal) for dim, goal in pairs):
             bias = node.emit(BroadcastTo, bias, shape=shape)
         result = node.emit(Add, result, scaled(bias, beta))
     return node.cast(result, node.dtype())
@@ -106,7 +108,23 @@ def max_pool(node: Node) -> Sequence[SSAValue]:
 def average_pool(node: Node) -> SSAValue:
     definition = by_spatial_rank(node, pooling.AvgPool1d, pooling.AvgPool2d, pooling.AvgPool3d)
     include = node.attribute("count_include_pad", False)
-    return node.emit(definition, node[0], count_include_pad=include, **pool_attributes(node))
+    spec = definition(count_include_pad=include, **pool_attributes(node))
+    if (
+        include
+        and spec.ceil_mode
+        and any(map(_overhangs, spec.windows(ShapeRules(), node.shape())))
+    ):
+        raise Error(
+            "with count_include_pad, ONNX and onnxruntime disagree on the divisor of a dilated "
+            "window that ceil_mode lets reach past the padding"
+        )
+    return node.builder.emit(spec, node[0])
+
+
+def _overhangs(window: Window) -> bool:
+    reach = (window.count - 1) * window.stride + (window.kernel - 1) * window.dilation + 1
+    room = window.before + window.size + window.after
+    return window.dilation > 1 and not dims.proves_le(reach, room)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

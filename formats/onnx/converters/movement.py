@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
 from xrelay.dialects.errors import Error
+from xrelay.dialects.ops.blocks import DepthToSpace, SpaceToDepth
 from xrelay.dialects.ops.creation import Arange, Full, NdarraySize, ShapeOf
 from xrelay.dialects.ops.movement import (
     BroadcastTo,
@@ -25,6 +26,7 @@ from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
 
 twin("Concat", Concatenate, axis="axis")
+twin("DepthToSpace", DepthToSpace, block_size="blocksize", mode="mode")
 twin("Expand", BroadcastTo, {"mutual": True}, shape="shape")
 twin("Gather", Take, {"mode": "raise"}, axis="axis")
 twin("Reshape", Reshape, newshape="shape", allowzero="allowzero")
@@ -32,6 +34,7 @@ twin("Shape", ShapeOf, {"dtype": "int64"}, start="start", end="end")
 twin("Size", NdarraySize, {"dtype": "int64"})
 twin("Slice", StridedSlice, {"slice_mode": "clamp"},
      begin="starts", end="ends", axes="axes", strides="steps")  # fmt: skip
+twin("SpaceToDepth", SpaceToDepth, block_size="blocksize", mode="mode")
 twin("Squeeze", Squeeze, axis="axes")
 twin("Tile", Tile, reps="repeats")
 twin("Transpose", Transpose, axes="perm")

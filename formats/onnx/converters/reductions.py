@@ -72,3 +72,16 @@ def l2(node: Node) -> SSAValue:
 def log_sum(node: Node) -> SSAValue:
     total = _reducer(node)(reduce.Sum, widened(node, node[0]))
     return node.cast(node.emit(elementwise.Log, total), node.dtype())
+
+
+@converts("ReduceLogSumExp")
+def log_sum_exp(node: Node) -> SSAValue:
+    """The largest element, where it is finite, is taken out first so that no power overflows."""
+    over_axes, data = _reducer(node), widened(node, node[0])
+    largest = over_axes(reduce.Max, data, keepdims=True)
+    infinite = node.emit(elementwise.IsInf, largest)
+    shift = node.emit(elementwise.Where, infinite, node.scalar(0, data), largest)
+    powers = node.emit(elementwise.Exp, node.emit(elementwise.Subtract, data, shift))
+    logarithm = node.emit(elementwise.Log, over_axes(reduce.Sum, powers))
+    shift = shift if node.attribute("keepdims") else over_axes(reduce.Sum, shift)
+    return node.cast(node.emit(elementwise.Add, logarithm, shift), node.dtype())
