@@ -1,0 +1,177 @@
+"""`xrelay.compile`, and what it returns."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.passes import ModulePass
+
+from xrelay.dialects import dims, functions
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.core import ConstantOp, GuardOp, IfOp, YieldOp
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.weights import WeightsAttr
+from xrelay.partitioning import TargetLike, partition, resolve_targets
+from xrelay.passes import pass_class
+from xrelay.passes.rewriting import paused_collector
+from xrelay.passes.target import Target
+from xrelay.passes.target_kernels import build_kernels
+from xrelay.pipeline import apply, parse_passes
+from xrelay.runtime.arguments import Signature
+from xrelay.runtime.boundary import hand_over
+from xrelay.runtime.interpreter import Program
+
+PRECISIONS = ("fp32", "bf16")
+_MOST_THREADS = 1024
+_REMEMBERED_CALLS = 64
+_GRAPH_OPS = (TensorOp, ConstantOp, GuardOp, IfOp, YieldOp, ReturnOp, FuncOp, ModuleOp)
+
+
+def _preparing_passes(module: ModuleOp) -> list[ModulePass]:
+    """What `compile` runs before it partitions. A plain graph has nothing to evaluate early."""
+    is_graph = all(isinstance(op, _GRAPH_OPS) or _is_placed(op) for op in module.walk())
+    names = ("simplify",) if is_graph else ("partial-eval", "simplify")
+    return [pass_class(name)() for name in names]
+
+
+def compile_passes(module: ModuleOp, targets: Sequence[Target]) -> list[ModulePass]:
+    """All that `compile` does to the IR, for whoever wants to watch it pass by pass."""
+    partitioning = "merge-composite,annotate-target,merge-compiler-regions,partition-graph"
+    rounds = (parse_passes(partitioning, (target,)) for target in targets)
+    return _preparing_passes(module) + [each for passes in rounds for each in passes]
+
+
+def _is_placed(op: object) -> bool:
+    marks = (functions.COMPOSITE, functions.COMPILER)
+    return isinstance(op, CallOp) and any(mark in op.callee.attributes for mark in marks)
+
+
+def compile(
+    module: ModuleOp,
+    targets: TargetLike | Iterable[TargetLike] = ("native",),
+    *,
+    threads: int | None = None,
+    precision: str = "fp32",
+) -> "Executable":
+    """Simplify a copy of the module, partition it, and build each region on its target.
+
+    `targets` are in order of priority, and what none takes runs on numpy. `threads` is one for
+    each core by default. `precision="bf16"` lets matrix products trade accuracy for speed.
+    """
+    if not isinstance(module, ModuleOp):
+        raise Error(f"compile takes a module, as xrelay.load gives, got {type(module).__name__}")
+    is_count = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
+    if threads is not None and not (is_count and 1 <= threads <= _MOST_THREADS):
+        raise Error(f"'threads' must be None or a count from 1 to {_MOST_THREADS}, got {threads!r}")
+    if precision not in PRECISIONS:
+        hint = suggestion(str(precision), PRECISIONS)
+        raise Error(f"'precision' must be {' or '.join(PRECISIONS)}, got {precision!r}{hint}")
+    functions.get_function(module)
+    with nesting_room(), paused_collector():
+        private = module.clone()
+        apply(private, _preparing_passes(private))
+    several = isinstance(targets, Iterable) and not isinstance(targets, str)
+    options = {"threads": threads and int(threads), "precision": precision}
+    return Executable(private, list(targets) if several else [targets], options)  # type: ignore[arg-type]
+
+
+class Executable:
+    """A compiled program. Call it with inputs by position or by name.
+
+    It takes any sizes that the model does, may be called from several threads at once, and
+    pickles. `report` says what runs where and why, and `module` is the partitioned IR.
+    """
+
+    def __init__(
+        self, module: ModuleOp, targets: Sequence[TargetLike], options: Mapping[str, Any]
+    ) -> None:
+        resolved = resolve_targets(targets)
+        # A registered name means the same on another machine, and a path does not.
+        names = {each for each in targets if isinstance(each, str) and not os.path.exists(each)}
+        self._targets = [each.name if each.name in names else each for each in resolved]
+        self.module, self.options = module, dict(options)
+        with nesting_room(), paused_collector():
+            self.report = partition(module, resolved)
+            self.kernels = build_kernels(module, resolved, options)
+        self._program, self._main = Program(module, self.kernels), functions.get_function(module)
+        self._signature = Signature(self._main)
+        self._names = set(self._signature.names)
+        self._whole = self._only_call()
+        self._direct: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if named:
+            if not args and named.keys() == self._names:
+                args = tuple([named[name] for name in self._signature.names])
+            else:
+                args = tuple(self._signature.order(args, named))
+        try:
+            key = tuple([(type(each), each.shape, each.dtype) for each in args])
+            direct = self._direct.get(key)
+        except (AttributeError, TypeError):
+            key = direct = None
+        return self._interpret(args, key) if direct is None else direct(*args)
+
+    def _interpret(self, args: Sequence[Any], key: tuple[Any, ...] | None) -> Any:
+        """The general way. Once it has passed every check, later calls like it skip them."""
+        values, sizes = self._signature.bind(args, {})
+        results = hand_over(self._program.run(self._main, values, sizes), values)
+        if self._whole and key is not None and all(a is b for a, b in zip(args, values)):
+            if len(self._direct) >= _REMEMBERED_CALLS:
+                self._direct.clear()
+            self._direct[key] = self._specialize(self._whole, values, sizes)
+        return results
+
+    def _only_call(self) -> CallOp | None:
+        """The call that is all of `@main`, if its back end can fix a call for given sizes."""
+        block = self._main.body.block
+        call, *rest = (op for op in block.ops if not isinstance(op, GuardOp))
+        if not isinstance(call, CallOp) or len(rest) != 1 or call.binds:
+            return None
+        kernel = self.kernels.get(call.callee_name)
+        returned = functions.returned(block)
+        is_whole = sorted(map(id, returned)) == sorted(map(id, call.results))
+        return call if is_whole and kernel and hasattr(kernel.run, "specialize") else None
+
+    def _specialize(
+        self, call: CallOp, values: Sequence[Array], sizes: Mapping[str, int]
+    ) -> Callable[..., Any]:
+        block = self._main.body.block
+        taken = [block.args.index(arg) for arg in call.args]  # type: ignore[arg-type]
+        given = [call.results.index(value) for value in functions.returned(block)]  # type: ignore[arg-type]
+        passed = {name: dims.evaluate(dim, sizes) for name, dim in call.instance().sizes.items()}
+        back_end: Any = self.kernels[call.callee_name].run
+        run = back_end.specialize([values[index] for index in taken], passed)
+        if taken == list(range(len(values))) and given == sorted(given):
+            return run
+
+        def reordered(*args: Array) -> Any:
+            results = run(*[args[index] for index in taken])
+            return results if len(given) == 1 else tuple([results[index] for index in given])
+
+        return reordered
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The IR travels, and is built anew for the processor that it arrives at."""
+        from xrelay.formats.ir_text import print_ir, stored_constants
+
+        weights = {each.key: each.data for each in stored_constants(self.module)}
+        text = print_ir(self.module, print_debuginfo=True)
+        return _restore, (text, list(weights.values()), self._targets, self.options)
+
+
+def _restore(
+    text: str, arrays: Sequence[Array], targets: Sequence[TargetLike], options: Mapping[str, Any]
+) -> Executable:
+    from xrelay.formats.ir_text import parse_ir
+
+    weights = [WeightsAttr(array) for array in arrays]
+    for each in weights:
+        each.format_contents()  # a live constant that has been printed parses from its key
+    return Executable(parse_ir(text, "<pickle>"), targets, options)

@@ -1,0 +1,228 @@
+"""What every generator starts from: a kernel's arguments, and loops that evaluate expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.dialects.dtypes import numpy_dtype
+from xrelay.targets.native import nodes
+from xrelay.targets.native.llvm.code import Code
+from xrelay.targets.native.llvm.cpu import Cpu
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.nodes import Apply, Buffer, Index, Literal, Load, Node
+from xrelay.targets.native.run.memory import CACHE_LINE
+from xrelay.targets.native.run.pool import FAILED, KERNEL_PARAMETERS
+from xrelay.targets.native.run.table import Argument, Base, Derived, Offset, Size
+from xrelay.targets.native.tensors import typical
+
+Choice = TypeVar("Choice", bound=tuple[Any, ...])
+
+
+def derive(function: Callable[..., Choice], *sizes: Dim) -> Choice:
+    """The named tuple of ints that `function` gives for the sizes of a run.
+
+    This is how a kernel chooses its blocks. The fields can be passed to `Kernel.size`.
+    """
+    sample: Any = function(*map(typical, sizes))
+    if dims.is_static(sizes):
+        return sample
+    return type(sample)(*(Derived(function, sizes, index) for index in range(len(sample))))
+
+
+class Kernel(Code):
+    """The code of one task of a step. Tasks run in any order, on any thread."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__(cpu, *KERNEL_PARAMETERS)
+        bases, table, self.task, scratch = self.parameters
+        self._bases, self._table = Pointer(bases, "int64"), Pointer(table, "int64")
+        self._scratch = Pointer(scratch, "int8")
+        self.arguments: list[Argument] = []
+        self.scratch_bytes: Dim = 0
+        self._loaded: dict[Argument, Value] = {}
+
+    def argument(self, argument: Argument) -> Value:
+        """An int64 that the step passes. Kernels that differ only in these share their code."""
+        if isinstance(argument, int) or argument not in self._loaded:
+            with self.at_entry():
+                self._loaded[argument] = (self._table + len(self.arguments)).load()
+            self.arguments.append(argument)
+        return self._loaded[argument]
+
+    def size(self, size: Size) -> Int:
+        """A static size is part of the code, and any other is an argument."""
+        return size if isinstance(size, int) else self.argument(size)
+
+    def address(self, buffer: Buffer, offset: Dim = 0) -> Pointer:
+        base, start = self.argument(Base(buffer)), self.argument(Offset(buffer, offset))
+        with self.at_entry():
+            return self.pointer((self._bases + base).load() + start, buffer.dtype)
+
+    def scratch(self, dtype: str, count: Dim) -> Pointer:
+        """Aligned memory that is the thread's own, for the length of a task."""
+        start = self.size(self.scratch_bytes)
+        lines = dims.ceildiv(count * numpy_dtype(dtype).itemsize, CACHE_LINE)
+        self.scratch_bytes = self.scratch_bytes + lines * CACHE_LINE
+        return (self._scratch + start).view(dtype)
+
+    def fail(self) -> None:
+        """Stop the call after this step. The interpreter then runs, and says what is wrong."""
+        (self._bases + FAILED).store(self.constant(1))
+
+    def unravel(self, flat: Int, shape: Sequence[Size]) -> list[Int]:
+        """The position that has this number in row-major order."""
+        position: list[Int] = []
+        for dim in shape[:0:-1]:
+            size = self.size(dim or 1)
+            (number,) = self.unify(flat)
+            quotient = (number.cast("uint64") // size).cast("int64")
+            position.append(number - quotient * size)
+            flat = quotient
+        return [flat, *position[::-1]] if shape else []
+
+    def dot(self, position: Sequence[Int], strides: Shape) -> Int:
+        terms = [at * self.size(stride) for at, stride in zip(position, strides) if stride != 0]
+        return sum(terms[1:], terms[0]) if terms else 0
+
+    def element(self, load: Load, position: Sequence[Int]) -> Pointer:
+        """The address that a strided load reads at a position. Missing trailing axes are 0."""
+        index = load.index
+        return self.address(load.buffer, index.offset) + self.dot(position, index.strides)
+
+    def width(self, extent: Dim, registers: int = 2) -> int:
+        """The lanes for a loop: enough registers to hide latency, but no more than are filled."""
+        lanes = self.cpu.lanes * registers
+        while isinstance(extent, int) and lanes > 1 and (extent <= lanes // 2):
+            lanes //= 2
+        return lanes
+
+
+@dataclass
+class Cursor:
+    """A vector of elements: `lanes` consecutive positions along `axis`, from `position`."""
+
+    kernel: Kernel
+    position: Sequence[Int]
+    axis: int = -1
+    lanes: int = 1
+    count: Int | None = None
+    """How many lanes are in use, if not all."""
+    known: dict[Node, Value] = field(default_factory=dict)
+    rows: Mapping[Node, Pointer] = field(default_factory=dict)
+    """Nodes whose values lie in memory, indexed by the position along `axis`. Such a row has
+    room for whole vectors."""
+
+    @property
+    def mask(self) -> Value | None:
+        return None if self.count is None else self.kernel.first_lanes(self.count, self.lanes)
+
+    def moved(self, axis: int, index: Int) -> Cursor:
+        """The same lanes, at another position along some other axis."""
+        position = [*self.position[:axis], index, *self.position[axis + 1 :]]
+        known = {node: value for node, value in self.known.items() if axis not in node.axes}
+        return Cursor(self.kernel, position, self.axis, self.lanes, self.count, known, self.rows)
+
+    def value(self, root: Node) -> Value:
+        """The node here. It is a scalar if it does not change along the axis."""
+        known = self.known
+        for node in nodes.walk((root,), self._is_leaf):
+            if node not in known:
+                known[node] = self._compute(node)
+        return known[root]
+
+    def vector(self, root: Node) -> Value:
+        return self.value(root).splat(self.lanes)
+
+    def _is_leaf(self, node: Node) -> bool:
+        return node in self.known or node in self.rows or isinstance(node, Load)
+
+    def _compute(self, node: Node) -> Value:
+        kernel = self.kernel
+        if node in self.rows:
+            return (self.rows[node] + self.position[self.axis]).load(self.lanes)
+        if isinstance(node, Apply):
+            return node.function(*(self.known[arg] for arg in node.args), *node.parameters)
+        if isinstance(node, Literal):
+            return kernel.constant(node.value, node.dtype)
+        if isinstance(node, Index):
+            first = kernel.size(node.offset) + kernel.dot(self.position, node.strides)
+            return kernel.unify(first + self._spread(node))[0]
+        assert isinstance(node, Load)
+        return self._load(node)
+
+    def _spread(self, index: Index) -> Int:
+        """How far each lane is from the first."""
+        if self.axis not in index.axes or self.lanes == 1:
+            return 0
+        return self.kernel.vector(range(self.lanes)) * self.kernel.size(index.strides[self.axis])
+
+    def _load(self, load: Load) -> Value:
+        kernel, pointer = self.kernel, self.kernel.element(load, self.position)
+        if not load.is_strided:
+            pointer += self.value(load.args[1])
+        if self.axis not in load.axes or self.lanes == 1:
+            return pointer.load()
+        stride = load.index.strides[self.axis]
+        low, high = dims.bounds(stride)
+        if pointer.address.lanes > 1 or low < 0 or high > 1:
+            return (pointer + self._spread(load.index)).load(mask=self.mask)
+        if stride == 1:
+            return pointer.load(self.lanes, self.mask)
+        # The axis may be broadcast at run time. Either way it is one load.
+        result = kernel.variable(pointer.load().splat(self.lanes))
+        with kernel.when(kernel.argument(stride).equals(1)):
+            result.value = pointer.load(self.lanes, self.mask)
+        return result.value
+
+    def store(self, target: Load, value: Value) -> None:
+        pointer, value = self.kernel.element(target, self.position), value.splat(self.lanes)
+        if self.lanes > 1 and target.index.strides[self.axis] != 1:
+            spread = self.kernel.unify(self._spread(target.index), lanes=self.lanes)[0]
+            (pointer + spread).store(value, self.mask)
+        elif isinstance(self.count, int):  # masked stores are slow on some processors
+            pointer.store(value.shuffle(list(range(self.count))))
+        else:
+            pointer.store(value, self.mask)
+
+    def sweep(
+        self,
+        roots: Iterable[Node],
+        axis: int,
+        extent: Dim,
+        lanes: int,
+        span: tuple[Int, Int] | None = None,
+    ) -> Iterator[Cursor]:
+        """Loop along an axis from this cursor: yields once for whole vectors, once for the rest.
+
+        What the roots need that is the same all along is computed before the loop. A `span` must
+        start at a multiple of `lanes`, and stop at another or at the axis's `extent`.
+        """
+        kernel = self.kernel
+        start, stop = span or (0, kernel.size(extent))
+
+        def at(index: Int, count: Int | None) -> Cursor:
+            position = [*self.position[:axis], index, *self.position[axis + 1 :]]
+            return Cursor(kernel, position, axis, lanes, count, dict(before.known), self.rows)
+
+        def is_fixed(node: Node) -> bool:
+            return axis not in node.axes and node not in self.rows
+
+        kept = {node: value for node, value in self.known.items() if is_fixed(node)}
+        before = Cursor(kernel, self.position, known=kept)
+        rest = extent % lanes
+        whole = stop if rest == 0 else stop & -lanes
+        with kernel.when(start < stop):
+            needed = nodes.walk(roots, lambda node: is_fixed(node) or node in self.rows)
+            for node in needed:
+                if is_fixed(node) and not isinstance(node, Index) and extent != 1:
+                    before.value(node)
+            if not isinstance(extent, int) or extent >= lanes:
+                with kernel.loop(start, whole, lanes) as index:
+                    yield at(index, None)
+            if rest != 0:
+                with kernel.when(whole < stop):
+                    yield at(whole, rest if isinstance(rest, int) else stop - whole)

@@ -1,0 +1,98 @@
+"""The strided element-wise loop, and how rows of work are cut into tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.targets.native import nodes
+from xrelay.targets.native.kernel import Cursor, Kernel, derive
+from xrelay.targets.native.llvm.values import Int
+from xrelay.targets.native.run.table import Size
+from xrelay.targets.native.tensors import Assignment, Tensor
+
+if TYPE_CHECKING:
+    from xrelay.targets.native.plan import Plan
+
+_LEAST_WORK = 12_000
+"""The operations on elements that repay handing out a task."""
+_TASKS_PER_THREAD = 8
+_CHUNK = 64
+"""A row is cut at multiples of this, which all vector widths divide."""
+
+
+def ceildiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Shares(NamedTuple):
+    """A task is `rows` rows, or one of the `chunks` pieces of a row, each `columns` long."""
+
+    tasks: int
+    rows: int
+    chunks: int
+    columns: int
+
+
+def share_rows(rows: int, columns: int, cost: int, threads: int) -> Shares:
+    """`cost` is that of one element."""
+    if not rows or not columns:
+        return Shares(0, 1, 1, 1)
+    wanted = min(rows * columns * cost // _LEAST_WORK, threads * _TASKS_PER_THREAD)
+    wanted = wanted - wanted % threads if wanted > threads > 1 else max(min(wanted, threads), 1)
+    piece = ceildiv(ceildiv(columns, ceildiv(wanted, rows)), _CHUNK) * _CHUNK
+    block, chunks = ceildiv(rows, wanted), ceildiv(columns, piece)
+    return Shares(ceildiv(rows, block) * chunks, block, chunks, piece)
+
+
+class Share:
+    """Deals the rows of a shape to the tasks of a kernel, in pieces if they are few."""
+
+    def __init__(self, plan: Plan, kernel: Kernel, outer: Shape, columns: Dim, cost: Dim) -> None:
+        self._kernel, self._outer, self._columns = kernel, outer, columns
+        self._shares = derive(share_rows, dims.product(outer), columns, cost, plan.threads)
+        self.tasks: Size = self._shares.tasks
+
+    @contextmanager
+    def rows(self) -> Iterator[tuple[list[Int], tuple[Int, Int]]]:
+        """A loop over this task's rows. Gives a row's position, and the span of its columns."""
+        kernel, shares = self._kernel, self._shares
+        rows, chunks, columns = map(kernel.argument, shares[1:])
+        block, chunk = kernel.task // chunks, kernel.task % chunks
+        start, first = chunk * columns, block * rows
+        span = start, kernel.minimum(start + columns, kernel.size(self._columns))
+        end = kernel.minimum(first + rows, kernel.argument(dims.product(self._outer)))
+        with kernel.loop(first, end) as row:
+            yield kernel.unravel(row, self._outer), span
+
+
+def _each_vector(
+    plan: Plan, kernel: Kernel, work: Assignment | Tensor, family: str
+) -> Iterator[Cursor]:
+    """Loop over the whole space. The kernel is launched once the loops have been filled."""
+    *outer, columns = work.shape
+    share = Share(plan, kernel, tuple(outer), columns, nodes.total_cost(*work.roots))
+    with share.rows() as (position, span):
+        row = Cursor(kernel, [*position, 0])
+        yield from row.sweep(work.roots[:1], len(outer), columns, kernel.width(columns), span)
+    plan.launch(kernel, share.tasks, family)
+
+
+def emit_assignment(plan: Plan, work: Assignment) -> None:
+    """The loops follow the target's layout."""
+    work, _ = work.transpose(work.target.layout).coalesce()
+    family = "copy" if work.value.is_view else "loop"
+    for cursor in _each_vector(plan, Kernel(plan.cpu), work, family):
+        cursor.store(work.target.load, cursor.value(work.value.node))
+
+
+def emit_check(plan: Plan, wrong: Tensor) -> None:
+    wrong, _ = wrong.transpose(wrong.layout).coalesce()
+    kernel = Kernel(plan.cpu)
+    for cursor in _each_vector(plan, kernel, wrong, "check"):
+        found, mask = cursor.vector(wrong.node), cursor.mask
+        with kernel.when((found if mask is None else found & mask).fold(lambda a, b: a | b)):
+            kernel.fail()

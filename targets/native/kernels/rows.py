@@ -1,0 +1,224 @@
+"""Reductions, and the work around them that can be done while a row is in the cache.
+
+A reduction is a pending buffer. Work that reads it, and that spans the reduced axes again or not
+at all, becomes the last of several passes over each row. That is how softmax, layer norm and RMS
+norm are one kernel however they were spelled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Shape
+from xrelay.targets.native import nodes
+from xrelay.targets.native.kernel import Cursor, Kernel
+from xrelay.targets.native.kernels.loops import Share
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.nodes import Apply, Buffer, Index, Load, Node
+from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.tensors import Assignment, Space, Tensor, dense_strides, inverse, typical
+
+_WORTH_SAVING = 4
+"""The cost from which a value that two passes need is saved rather than computed again."""
+_LONGEST_SAVED_ROW = 1 << 16
+
+
+class Fold(NamedTuple):
+    """An associative and commutative operation."""
+
+    combine: Callable[[Value, Value], Value]
+    identity: Any
+
+
+@dataclass
+class Reduction(Producer):
+    """Folds the trailing axes of `body`, which `shape` lacks."""
+
+    fold: Fold
+    body: Tensor
+    shape: Shape
+    dtype: str
+    priority = 1
+
+    @property
+    def inner(self) -> Shape:
+        return self.body.shape[len(self.shape) :]
+
+    def align(self, work: Assignment, result: Buffer) -> Assignment | None:
+        return work.aligned(result, self.shape) or work.aligned(result, self.shape, self.inner)
+
+    def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+        spans_rows = work.rank > len(self.shape)
+        whole = work if spans_rows else work.insert_axes(work.rank, self.inner)
+        passes = Passes(whole, len(self.shape))
+        plan.fill(*passes.space.roots, but=passes.results)
+        passes.coalesce()
+        emit = _emit_across if passes.reads_across_rows() else _emit_along
+        emit(plan, passes, spans_rows)
+
+
+def reduce(plan: Plan, tensor: Tensor, axes: Sequence[int], fold: Fold) -> Tensor:
+    """The fold over the axes, which stay with size 1."""
+    layout = tensor.layout
+    outer = [axis for axis in layout if axis not in axes]
+    order = outer + [axis for axis in layout if axis in axes]
+    shape = tuple(tensor.shape[axis] for axis in outer)
+    result = plan.pending(Reduction(fold, tensor.transpose(order), shape, tensor.dtype))
+    return result.insert_axes(len(outer), (1,) * len(axes)).transpose(inverse(order))
+
+
+class Passes:
+    """Expressions over rows, with the pending reductions of those same rows that they need.
+
+    The first `outer` axes number the rows. The roots of `space` are the body and the read of each
+    reduction, in the order in which they can run, and then the roots that were given.
+    """
+
+    def __init__(self, work: Space, outer: int) -> None:
+        self.outer = outer
+        strides = (*dense_strides(work.shape[:outer]), *(0,) * (work.rank - outer))
+        own_row = Index.of(0, strides)
+        found: dict[Buffer, Reduction] = {}
+        unseen = list(work.roots)
+        refused: set[Buffer] = set()
+        while unseen:
+            for load in nodes.loads(unseen.pop()):
+                buffer, producer = load.buffer, load.buffer.producer
+                if not isinstance(producer, Reduction):
+                    continue
+                same_rows = (producer.body.shape, len(producer.shape)) == (work.shape, outer)
+                if not same_rows or load.args != (own_row,):
+                    refused.add(buffer)
+                if same_rows and buffer not in found:
+                    found[buffer] = producer
+                    unseen.append(producer.body.node)
+        self.results = sorted(found.keys() - refused, key=lambda buffer: buffer.serial)
+        self.folds = [found[buffer].fold for buffer in self.results]
+        pairs = [(found[buffer].body.node, Load.of(buffer, own_row)) for buffer in self.results]
+        self.space = Space(work.shape, (*(node for pair in pairs for node in pair), *work.roots))
+
+    @property
+    def last(self) -> tuple[Node, ...]:
+        """The roots that were given."""
+        return self.space.roots[2 * len(self.folds) :]
+
+    @property
+    def reductions(self) -> list[tuple[Fold, Node, Node]]:
+        roots = self.space.roots
+        return list(zip(self.folds, roots[::2], roots[1::2]))
+
+    @property
+    def cost(self) -> int:
+        return nodes.total_cost(*self.space.roots) + len(self.folds)
+
+    def coalesce(self) -> None:
+        self.space, (self.outer,) = self.space.coalesce(self.outer)
+
+    def reads_across_rows(self) -> bool:
+        """Whether neighbours in memory belong to different rows, or the rows are very short."""
+        space, across = self.space, self.outer - 1
+        if typical(space.shape[across]) < 4:
+            return False
+        strides = [each.index.strides for each in nodes.loads(space.roots[0])]
+        along = any(abs(typical(each[-1])) == 1 for each in strides)
+        return not along and any(typical(each[across]) == 1 for each in strides)
+
+    def along(
+        self, kernel: Kernel, position: Sequence[Int], given: Mapping[Node, Pointer] | None = None
+    ) -> tuple[Cursor, Iterator[Cursor]]:
+        """Reduce one row with vectors along it. Gives a cursor at its start, and the last pass.
+
+        `given` are nodes that lie in rows of memory, as in `Cursor.rows`.
+        """
+        space, extent = self.space, self.space.shape[-1]
+        lanes, rows = kernel.width(extent), dict(given or {})
+        start = Cursor(kernel, [*position, *(0,) * (space.rank - self.outer)], rows=rows)
+        bodies = [body for _, body, _ in self.reductions] + [self.last[0]]
+        for number, (fold, body, read) in enumerate(self.reductions):
+            saved = {
+                node: kernel.scratch(node.dtype, extent + lanes)
+                for node in self._worth_saving(body, bodies[number + 1 :], rows)
+            }
+            total = kernel.variable(kernel.constant(fold.identity, body.dtype, lanes))
+            for cursor in self._sweep(start, body, lanes):
+                value, mask = cursor.vector(body), cursor.mask
+                value = value if mask is None else mask.select(value, fold.identity)
+                total.value = fold.combine(total.value, value)
+                for node, row in saved.items():
+                    (row + cursor.position[-1]).store(cursor.vector(node))
+            rows.update(saved)
+            start.known[read] = total.value.fold(fold.combine)
+        return start, self._sweep(start, self.last[0], lanes)
+
+    def _sweep(self, start: Cursor, root: Node, lanes: int) -> Iterator[Cursor]:
+        for row in _inner_loops(start, self.space.shape, range(self.outer, self.space.rank - 1)):
+            yield from row.sweep((root,), self.space.rank - 1, self.space.shape[-1], lanes)
+
+    def _worth_saving(
+        self, body: Node, later: Sequence[Node], rows: Mapping[Node, Pointer]
+    ) -> list[Node]:
+        axis = self.space.rank - 1
+        if axis != self.outer or typical(self.space.shape[axis]) > _LONGEST_SAVED_ROW:
+            return []
+        computed = set(nodes.walk((body,), rows.__contains__))
+        return [
+            node
+            for node in nodes.outermost(later, lambda node: node in computed or node in rows)
+            if isinstance(node, Apply | Load)
+            and axis in node.axes
+            and node not in rows
+            and sum(
+                each.cost for each in nodes.walk((node,), rows.__contains__) if each not in rows
+            )
+            >= _WORTH_SAVING
+        ]
+
+
+def _inner_loops(start: Cursor, shape: Shape, axes: range) -> Iterator[Cursor]:
+    """Scalar loops over the axes, which yield one cursor like `start` inside them all."""
+    kernel, cursor = start.kernel, start
+    with ExitStack() as loops:
+        for axis in axes:
+            index = loops.enter_context(kernel.loop(0, kernel.size(shape[axis])))
+            cursor = cursor.moved(axis, index)
+        yield cursor
+
+
+def _write(passes: Passes, cursors: Iterator[Cursor] | Sequence[Cursor]) -> None:
+    value, target = passes.last
+    assert isinstance(target, Load)
+    for cursor in cursors:
+        cursor.store(target, cursor.value(value))
+
+
+def _emit_along(plan: Plan, passes: Passes, spans_rows: bool) -> None:
+    kernel, shape = Kernel(plan.cpu), passes.space.shape
+    row_cost = (dims.product(shape[passes.outer :]) + 16) * passes.cost
+    share = Share(plan, kernel, shape[: passes.outer], 1, row_cost)
+    with share.rows() as (position, _):
+        start, last_pass = passes.along(kernel, position)
+        _write(passes, last_pass if spans_rows else [start])
+    plan.launch(kernel, share.tasks, "rows")
+
+
+def _emit_across(plan: Plan, passes: Passes, spans_rows: bool) -> None:
+    """Each lane has a row of its own."""
+    kernel, shape, axis = Kernel(plan.cpu), passes.space.shape, passes.outer - 1
+    inner = range(passes.outer, len(shape))
+    row_cost = (dims.product(shape[passes.outer :]) + 1) * passes.cost
+    share = Share(plan, kernel, shape[:axis], shape[axis], row_cost)
+    lanes = kernel.width(shape[axis], registers=4 if passes.cost < 8 else 2)
+    with share.rows() as (position, span):
+        first = Cursor(kernel, [*position, *(0,) * (len(shape) - axis)])
+        for start in first.sweep((), axis, shape[axis], lanes, span):
+            for fold, body, read in passes.reductions:
+                total = kernel.variable(kernel.constant(fold.identity, body.dtype, lanes))
+                for cursor in _inner_loops(start, shape, inner):
+                    total.value = fold.combine(total.value, cursor.vector(body))
+                start.known[read] = total.value
+            _write(passes, _inner_loops(start, shape, inner) if spans_rows else [start])
+    plan.launch(kernel, share.tasks, "columns")

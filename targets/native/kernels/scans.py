@@ -1,0 +1,32 @@
+"""Running totals along an axis."""
+
+from xrelay.targets.native import nodes
+from xrelay.targets.native.kernel import Cursor, Kernel
+from xrelay.targets.native.kernels.loops import Share
+from xrelay.targets.native.kernels.rows import Fold
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.tensors import Assignment, Tensor
+
+
+def scan(plan: Plan, data: Tensor, axis: int, fold: Fold, exclusive: bool, reverse: bool) -> Tensor:
+    """Each lane has a line of its own, where the scanned axis is not the innermost."""
+    plan.fill(data.node)
+    result, length = plan.allocate(data.shape, data.dtype), data.shape[axis]
+    work = Assignment.of(data, result)
+    work = work.slice(axis, length - 1, length, -1) if reverse else work
+    work, (scanned, _) = work.coalesce(axis, axis + 1)
+    kernel, (*outer, width) = Kernel(plan.cpu), work.shape
+    del outer[scanned]
+    share = Share(plan, kernel, tuple(outer), width, length * (2 + nodes.total_cost(data.node)))
+    with share.rows() as (position, span):
+        position.insert(scanned, 0)
+        first = Cursor(kernel, [*position, 0])
+        for start in first.sweep((), work.rank - 1, width, kernel.width(width), span):
+            total = kernel.variable(kernel.constant(fold.identity, data.dtype, start.lanes))
+            with kernel.loop(0, kernel.size(length)) as index:
+                cursor = start.moved(scanned, index)
+                before = total.value
+                total.value = after = fold.combine(before, cursor.vector(work.value.node))
+                cursor.store(work.target.load, before if exclusive else after)
+    plan.launch(kernel, share.tasks, "scan")
+    return result

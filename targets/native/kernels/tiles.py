@@ -1,0 +1,231 @@
+"""What contractions share: the register tile, panels of the right operand, and the epilogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.dtypes import Array, numpy_dtype
+from xrelay.targets.native import nodes
+from xrelay.targets.native.kernel import Cursor, Kernel
+from xrelay.targets.native.kernels.loops import ceildiv
+from xrelay.targets.native.llvm.code import Code, Variable
+from xrelay.targets.native.llvm.cpu import Cpu
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.nodes import Buffer, Load
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.run.memory import CACHE_LINE
+from xrelay.targets.native.tensors import Assignment, Tensor
+
+_UNROLL = 4
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of the result that is summed in registers: `rows` by `vectors` of them.
+
+    The right operand is cut into *panels* of the tile's width, each stored as [depth, width].
+    """
+
+    cpu: Cpu
+    dtype: str
+    rows: int
+    vectors: int
+
+    @staticmethod
+    def fitting(cpu: Cpu, dtype: str, columns: Dim) -> "Tile":
+        """The widest tile that wastes little on a result of so many columns."""
+        lanes = Tile(cpu, dtype, 1, 1).lanes
+        vectors = cpu.registers // 8
+        if isinstance(columns, int):
+            needed = max(ceildiv(columns, lanes), 1)
+            options = range(vectors, 1, -1) if needed > 1 else (1,)
+            vectors = min(options, key=lambda v: ceildiv(needed, v) * (v + 0.25))
+        return Tile(cpu, dtype, 6 if vectors == cpu.registers // 8 else 8, vectors)
+
+    @property
+    def itemsize(self) -> int:
+        return numpy_dtype(self.dtype).itemsize
+
+    @property
+    def lanes(self) -> int:
+        return self.cpu.lanes * 4 // self.itemsize
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    def panels(self, columns: Dim) -> Dim:
+        return dims.ceildiv(columns, self.width)
+
+    # Pieces of micro-kernels
+
+    def zeros(self, code: Code, rows: int) -> list[list[Variable]]:
+        zero = code.constant(0, self.dtype, self.lanes)
+        return [[code.variable(zero) for _ in range(self.vectors)] for _ in range(rows)]
+
+    def accumulate(
+        self,
+        sums: Sequence[Sequence[Variable]],
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        depth: Int,
+        each_step: Callable[[], None] | None = None,
+    ) -> None:
+        """Add the product of `depth` elements from each of the `rows` with as much of a panel."""
+        code = panel.code
+
+        def step(k: Value) -> None:
+            start = panel + k * self.width
+            right = [(start + v * self.lanes).load(self.lanes) for v in range(self.vectors)]
+            for row, totals in zip(rows, sums):
+                left = (row + k).load().splat(self.lanes)
+                for total, vector in zip(totals, right):
+                    total.value = left.multiply_add(vector, total.value)
+            if each_step is not None:
+                each_step()
+
+        whole = depth & -_UNROLL
+        with code.loop(0, whole, _UNROLL) as first:
+            for offset in range(_UNROLL):
+                step(first + offset)
+        if not isinstance(depth, int) or depth % _UNROLL:
+            with code.loop(whole, depth) as k:
+                step(k)
+
+    def spill(self, sums: Sequence[Sequence[Variable]], out: Pointer, stride: Int) -> None:
+        for row, totals in enumerate(sums):
+            for vector, total in enumerate(totals):
+                (out + (stride * row + vector * self.lanes)).store(total.value)
+
+    # The micro-kernel of a matrix product
+
+    def multiply(
+        self,
+        kernel: Kernel,
+        rows: Int,
+        depth: Int,
+        left: tuple[Pointer, Int],
+        panel: Pointer,
+        out: tuple[Pointer, Int],
+        ahead: tuple[Pointer, Int] | None = None,
+    ) -> None:
+        """`out = left @ panel`, where each pair is a pointer and the stride of its rows.
+
+        `ahead` is memory to prefetch meanwhile: its start, and its bytes for each step of depth.
+        """
+        function = kernel.argument(_micro_kernel(self, ahead is not None))
+        kernel.call(function, rows, depth, *left, panel, *out, *(ahead or (panel, 0)))
+
+    # Panels
+
+    def pack_constant(self, plan: Plan, matrix: Array) -> Buffer:
+        """The panels of a [depth, columns] matrix, with zeros after its last column."""
+        depth, columns = matrix.shape
+        whole, rest = divmod(columns, self.width)
+
+        def pack(flat: Array) -> None:
+            panels = flat.reshape(whole + bool(rest), depth, self.width)
+            cut = whole * self.width
+            panels[:whole] = matrix[:, :cut].reshape(depth, whole, self.width).swapaxes(0, 1)
+            panels[whole:, :, :rest] = matrix[:, cut:]
+            panels[whole:, :, rest:] = 0
+
+        key = self.width, matrix.ctypes.data, matrix.shape, matrix.strides, matrix.dtype
+        return plan.packed(key, self.dtype, ceildiv(columns, self.width) * self.width * depth, pack)
+
+    def pack(
+        self, kernel: Kernel, matrices: Tensor, batch: Sequence[Int], column: Int, panel: Pointer
+    ) -> None:
+        """Copy the panel that starts at a column of one of the [..., depth, columns] matrices."""
+        *_, depth, columns = matrices.shape
+        end = kernel.minimum(column + self.width, kernel.size(columns))
+        with kernel.loop(0, kernel.size(depth)) as k:
+            row = panel + k * self.width
+            if columns % self.width != 0:  # stale memory could hold slow subnormals
+                row.store(kernel.constant(0, self.dtype, self.width))
+            start = Cursor(kernel, [*batch, k, 0])
+            axis = matrices.rank - 1
+            for cursor in start.sweep(matrices.roots, axis, columns, self.lanes, (column, end)):
+                (row + (cursor.position[-1] - column)).store(cursor.vector(matrices.node))
+
+
+@cache
+def _micro_kernel(tile: Tile, prefetches: bool) -> Code:
+    """One function for all products, with a loop for each number of rows."""
+    code = Code(
+        tile.cpu, "int64", "int64", *("pointer", "int64", "pointer"), *("pointer", "int64") * 2
+    )
+    count, depth, left, left_stride, panel, out, out_stride, ahead, ahead_bytes = code.parameters
+    lines = ceildiv(tile.width * tile.itemsize, 2 * CACHE_LINE)
+    travelled = code.variable(0)
+
+    def prefetch() -> None:
+        for _ in range(lines):
+            (Pointer(ahead, "int8") + travelled.value).prefetch()
+            travelled.value += advance
+
+    advance = ahead_bytes // lines
+    for rows in range(tile.rows, 0, -1):
+        with code.when(count.equals(rows)):
+            sums = tile.zeros(code, rows)
+            starts = [Pointer(left, tile.dtype) + left_stride * row for row in range(rows)]
+            each_step = prefetch if prefetches else None
+            tile.accumulate(sums, starts, Pointer(panel, tile.dtype), depth, each_step)
+            tile.spill(sums, Pointer(out, tile.dtype), out_stride)
+            code.leave()
+    return code
+
+
+class Epilogue:
+    """The work that a contraction does on its sums while they are in the nearest cache.
+
+    Its last axis is the columns. All the others are the rows, numbered in row-major order.
+    """
+
+    def __init__(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+        plan.fill(work.value.node, but=[result])
+        self._work, _ = work.coalesce(work.rank - 1)
+        self._read = self._work.read_of(result)
+
+    def prefetch(self, kernel: Kernel, row: Int, rows: Int, column: Int, width: int) -> None:
+        """Start to fetch the memory that `apply` will read and write for the same block."""
+        work = self._work
+        streams = [
+            each
+            for each in nodes.loads(*work.roots)
+            if each is not self._read and len(each.axes) > 1 and each.index.strides[-1] == 1
+        ]
+        with kernel.loop(row, row + rows) as number:
+            position = [*kernel.unravel(number, work.shape[:-1]), column]
+            for each in (each for each in streams if each.is_strided):
+                start = kernel.element(each, position)
+                for offset in range(0, width, CACHE_LINE // each.buffer.itemsize):
+                    (start + offset).prefetch()
+
+    def apply(
+        self,
+        kernel: Kernel,
+        row: Int,
+        rows: Int,
+        column: Int,
+        width: int,
+        sums: tuple[Pointer, Int],
+    ) -> None:
+        """Finish the block at `row` and `column`, which is a multiple of `width`.
+
+        `sums` points at the block, with the stride of its rows. Columns past the end are skipped.
+        """
+        work, (block, stride) = self._work, sums
+        extent, target = work.shape[-1], work.target.load
+        lanes = min(width & -width, 2 * kernel.cpu.lanes)
+        end = column + width
+        span = column, end if extent % width == 0 else kernel.minimum(end, kernel.size(extent))
+        assert isinstance(self._read, Load)
+        with kernel.loop(0, rows) as offset:
+            position = kernel.unravel(offset + row, work.shape[:-1])
+            given = {self._read: block + (offset * stride - column)}
+            start = Cursor(kernel, [*position, 0], rows=given)
+            for cursor in start.sweep(work.roots[:1], work.rank - 1, extent, lanes, span):
+                cursor.store(target, cursor.value(work.value.node))

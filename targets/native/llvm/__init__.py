@@ -1,0 +1,1 @@
+"""From Python to machine code: the processor, an emitter of LLVM IR, and the JIT."""

@@ -1,0 +1,73 @@
+"""Compiles functions, each distinct one once for as long as anything holds it."""
+
+import os
+import threading
+from functools import cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+from xrelay.targets.native.llvm.code import Code
+from xrelay.targets.native.llvm.cpu import Cpu
+
+_NAME = "kernel"
+_compiled: WeakValueDictionary[tuple[Cpu, str], "Function"] = WeakValueDictionary()
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a change
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Function:
+    """Machine code, which is freed with this object."""
+
+    def __init__(self, cpu: Cpu, text: str) -> None:
+        module, machine = _optimized(cpu, text)
+        self._engine = _llvm().create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(_NAME)
+
+
+def compile_code(code: Code) -> Function:
+    key = code.cpu, code.text(_NAME)
+    with _lock:
+        found = _compiled.get(key)
+        if found is None:
+            found = _compiled[key] = Function(*key)
+    return found
+
+
+def assembly(code: Code) -> str:
+    """The function's assembly text. Its processor need not be this machine's."""
+    with _lock:
+        _llvm().initialize_all_targets()
+        _llvm().initialize_all_asmprinters()
+        module, machine = _optimized(code.cpu, code.text(_NAME))
+        return machine.emit_assembly(module)
+
+
+@cache
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+def _optimized(cpu: Cpu, text: str) -> tuple[Any, Any]:
+    """The generators vectorise and unroll, so LLVM has only to tidy up and pick instructions."""
+    llvm = _llvm()
+    machine = llvm.Target.from_triple(cpu.triple).create_target_machine(
+        cpu=cpu.name, features=cpu.feature_string, opt=2, jit=True
+    )
+    # A context keeps its constants and types for good, so each function has its own.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = cpu.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module, machine

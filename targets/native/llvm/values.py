@@ -1,0 +1,262 @@
+"""Values in generated code. Python's operators on them emit instructions."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from xrelay.targets.native.llvm.code import Code
+
+BITS = {
+    "bool": 1,
+    **{f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float32": 32,
+    "float64": 64,
+}
+"""The dtypes that generated code computes with."""
+
+_SPELLINGS = {name: f"i{bits}" for name, bits in BITS.items()}
+_SPELLINGS |= {"float32": "float", "float64": "double", "pointer": "ptr"}
+
+Operand: TypeAlias = Union["Value", int, float]
+Int: TypeAlias = Union["Value", int]
+"""An int64 that may be known while the code is generated."""
+
+
+def type_text(dtype: str, lanes: int = 1) -> str:
+    return _SPELLINGS[dtype] if lanes == 1 else f"<{lanes} x {_SPELLINGS[dtype]}>"
+
+
+def literal_text(number: Any, dtype: str) -> str:
+    if dtype == "bool":
+        return "true" if number else "false"
+    if dtype.startswith("float"):
+        rounded = float(np.dtype(dtype).type(number))
+        return f"0x{struct.pack('>d', rounded).hex()}"
+    half = 1 << (BITS[dtype] - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Any:
+    def emit(self: Value, other: Operand) -> Value:
+        a, b = self.code.unify(*((other, self) if swap else (self, other)))
+        name = floats if a.is_float else signed if a.is_signed else unsigned or signed
+        dtype = "bool" if "cmp" in name else a.dtype
+        return self.code.assign(dtype, a.lanes, f"{name} {a}, {b.text}")
+
+    return emit
+
+
+class Value:
+    """A scalar or a vector. Numbers and scalars stretch to fit the other operand.
+
+    `//` and `%` truncate, as the machine does, and a divisor must not be 0.
+    """
+
+    __slots__ = ("code", "dtype", "lanes", "text")
+
+    def __init__(self, code: Code, dtype: str, lanes: int, text: str) -> None:
+        self.code, self.dtype, self.lanes, self.text = code, dtype, lanes, text
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value of generated code is not known yet; use code.when or select")
+
+    @property
+    def type(self) -> str:
+        return type_text(self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """The type as the name of an overloaded intrinsic spells it."""
+        scalar = f"{'f' if self.is_float else 'i'}{BITS[self.dtype]}"
+        return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype[0] == "f"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.dtype[0] == "i"
+
+    __add__ = __radd__ = _operator("fadd", "add")
+    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
+    __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", swap=True)
+    __floordiv__ = _operator("", "sdiv", "udiv")
+    __rfloordiv__ = _operator("", "sdiv", "udiv", swap=True)
+    __mod__ = _operator("frem", "srem", "urem")
+    __rmod__ = _operator("frem", "srem", "urem", swap=True)
+    __and__ = __rand__ = _operator("", "and")
+    __or__ = __ror__ = _operator("", "or")
+    __xor__ = __rxor__ = _operator("", "xor")
+    __lshift__ = _operator("", "shl")
+    __rshift__ = _operator("", "ashr", "lshr")
+    __lt__ = _operator("fcmp olt", "icmp slt", "icmp ult")
+    __le__ = _operator("fcmp ole", "icmp sle", "icmp ule")
+    __gt__ = _operator("fcmp ogt", "icmp sgt", "icmp ugt")
+    __ge__ = _operator("fcmp oge", "icmp sge", "icmp uge")
+    equals = _operator("fcmp oeq", "icmp eq")
+    differs = _operator("fcmp une", "icmp ne")
+
+    def __neg__(self) -> Value:
+        return self._derive(self.dtype, f"fneg {self}") if self.is_float else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def _derive(self, dtype: str, instruction: str) -> Value:
+        return self.code.assign(dtype, self.lanes, instruction)
+
+    def select(self, then: Operand, otherwise: Operand) -> Value:
+        a, b = self.code.unify(then, otherwise, lanes=self.lanes)
+        return self.code.assign(a.dtype, a.lanes, f"select {self}, {a}, {b}")
+
+    def intrinsic(self, name: str, *others: Operand) -> Value:
+        """An LLVM intrinsic whose operands and result have one type, such as `sqrt`."""
+        first, *rest = self.code.unify(self, *others)
+        callee = f"llvm.{name}.{first.suffix}"
+        return self.code.call(callee, first, *rest, dtype=first.dtype, lanes=first.lanes)
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> Value:
+        """`self * factor + addend`, in one instruction where the processor has one."""
+        if self.is_float:
+            return self.intrinsic("fmuladd", factor, addend)
+        return self * factor + addend
+
+    def at_least(self, limit: Operand) -> Value:
+        """The larger, in one instruction. If either is NaN, the result is `self`."""
+        return (self < limit).select(limit, self)
+
+    def at_most(self, limit: Operand) -> Value:
+        return (self > limit).select(limit, self)
+
+    def cast(self, dtype: str) -> Value:
+        """Convert as numpy does. A float out of the integer's range gives an arbitrary one."""
+        if dtype == self.dtype:
+            return self
+        if dtype == "bool":
+            return self.differs(0)
+        grows = BITS[dtype] > BITS[self.dtype]
+        if dtype.startswith("float"):
+            from_integer = "sitofp" if self.is_signed else "uitofp"
+            name = ("fpext" if grows else "fptrunc") if self.is_float else from_integer
+        elif self.is_float:
+            # Through a wide signed integer, so that small overflows wrap as they do in numpy.
+            wide = {"uint64": "uint64", "int64": "int64", "uint32": "int64"}.get(dtype, "int32")
+            whole = self._convert("fptoui" if wide == "uint64" else "fptosi", wide)
+            return whole._derive(wide, f"freeze {whole}").cast(dtype)
+        elif BITS[dtype] == BITS[self.dtype]:
+            return Value(self.code, dtype, self.lanes, self.text)
+        else:
+            name = ("sext" if self.is_signed else "zext") if grows else "trunc"
+        return self._convert(name, dtype)
+
+    def _convert(self, name: str, dtype: str) -> Value:
+        return self._derive(dtype, f"{name} {self} to {type_text(dtype, self.lanes)}")
+
+    def bitcast(self, dtype: str) -> Value:
+        """The same bits as another dtype, in as many lanes as they fill."""
+        lanes = self.lanes * BITS[self.dtype] // BITS[dtype]
+        return self.code.assign(dtype, lanes, f"bitcast {self} to {type_text(dtype, lanes)}")
+
+    def splat(self, lanes: int) -> Value:
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1
+        if self.text[0] != "%":
+            return Value(self.code, self.dtype, lanes, f"splat ({self})")
+        vector = type_text(self.dtype, lanes)
+        one = self.code.assign(self.dtype, lanes, f"insertelement {vector} poison, {self}, i32 0")
+        zeros = f"{type_text('int32', lanes)} zeroinitializer"
+        return one._derive(self.dtype, f"shufflevector {one}, {vector} poison, {zeros}")
+
+    def shuffle(self, picks: list[int], other: Value | None = None) -> Value:
+        """The picked lanes of this vector followed by `other`."""
+        if len(picks) == 1 and other is None:
+            return self.lane(picks[0])
+        order = self.code.vector(picks, "int32")
+        instruction = f"shufflevector {self}, {self if other is None else other}, {order}"
+        return self.code.assign(self.dtype, len(picks), instruction)
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """All lanes combined into a scalar, by halves. Their number must be a power of two."""
+        value = self
+        while (half := value.lanes // 2) > 0:
+            value = combine(*(value.shuffle(list(range(at, at + half))) for at in (0, half)))
+        return value
+
+    def lane(self, index: int) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.code.assign(self.dtype, 1, f"extractelement {self}, i32 {index}")
+
+
+class Pointer:
+    """The address of an element. Adding to it counts in elements, and nothing need be aligned.
+
+    A `mask` is a bool vector; memory under its false lanes is not touched, and reads as 0.
+    """
+
+    __slots__ = ("address", "code", "dtype")
+
+    def __init__(self, address: Value, dtype: str) -> None:
+        self.address, self.code, self.dtype = address, address.code, dtype
+
+    @property
+    def _stored(self) -> str:
+        return "uint8" if self.dtype == "bool" else self.dtype
+
+    def __add__(self, count: Int) -> Pointer:
+        """With a vector of counts, the result is a vector of addresses to gather or scatter."""
+        if isinstance(count, int) and count == 0:
+            return self
+        (offset,) = self.code.unify(count)
+        instruction = f"getelementptr {type_text(self._stored)}, {self.address}, {offset}"
+        lanes = max(offset.lanes, self.address.lanes)
+        return Pointer(self.code.assign("pointer", lanes, instruction), self.dtype)
+
+    def view(self, dtype: str) -> Pointer:
+        return Pointer(self.address, dtype)
+
+    def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
+        code, dtype, lanes = self.code, self._stored, max(lanes, self.address.lanes)
+        if lanes == 1 or (mask is None and self.address.lanes == 1):
+            instruction = f"load {type_text(dtype, lanes)}, {self.address}, align 1"
+            return code.assign(dtype, lanes, instruction).cast(self.dtype)
+        zeros = code.constant(0, dtype, lanes)
+        callee, mask = self._masked("load", "gather", zeros, mask)
+        loaded = code.call(callee, self.address, mask, zeros, dtype=dtype, lanes=lanes)
+        return loaded.cast(self.dtype)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        value = value.cast(self._stored)
+        if value.lanes == 1 or (mask is None and self.address.lanes == 1):
+            self.code.emit(f"store {value}, {self.address}, align 1")
+        else:
+            callee, mask = self._masked("store", "scatter", value, mask)
+            self.code.call_void(callee, value, self.address, mask)
+
+    def _masked(
+        self, dense: str, sparse: str, like: Value, mask: Value | None
+    ) -> tuple[str, Value]:
+        if mask is None:
+            mask = self.code.constant(True, "bool", like.lanes)
+        if self.address.lanes == 1:
+            return f"llvm.masked.{dense}.{like.suffix}.p0", mask
+        return f"llvm.masked.{sparse}.{like.suffix}.v{like.lanes}p0", mask
+
+    def prefetch(self, level: int = 2) -> None:
+        """Start to bring the line into the level 1 or 2 cache. Any address is safe."""
+        read, locality, data = (self.code.constant(x, "int32") for x in (0, 4 - level, 1))
+        self.code.call_void("llvm.prefetch.p0", self.address, read, locality, data)

@@ -1,0 +1,153 @@
+"""Transcendental functions. Those on float32 are inline, and good to a few units in the last place.
+
+The coefficients are minimax fits of the relative error, lowest power first.
+"""
+
+import math
+from collections.abc import Sequence
+
+from xrelay.targets.native.llvm.values import Value
+
+_EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814601)
+_ERF = (
+    (1.1283791, 0.1904074, 0.05274885, 0.0037656582, 0.00028488392, 2.0500834e-06),
+    (1.0, 0.5020769, 0.1141095, 0.014969299, 0.001162546, 3.8091737e-05),
+    3.92,
+)
+_TANH = (
+    (1.0, 0.13379717, 0.0034940336, 2.0583466e-05, 1.33190525e-08),
+    (1.0, 0.46713033, 0.025871068, 0.0003283091, 7.762011e-07),
+    9.02,
+)
+_LN2_HIGH = 0.693359375
+"""Few enough bits that its product with an exponent is exact."""
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23
+"""Adding it leaves the nearest integer in the low bits of a float32."""
+_ROUNDER_64 = 1.5 * 2**52
+_PI_HIGH = round(math.pi * 2**28) / 2**28
+_PI_LOW = (math.pi - _PI_HIGH) + math.sin(math.pi)  # the sine is what `math.pi` lacks
+
+
+def from_libm(name: str, *args: Value) -> Value:
+    """The C library's function, lane by lane."""
+    code = args[0].code
+    first, *_ = operands = code.unify(*args)
+    callee = f"{name}f" if first.dtype == "float32" else name
+    calls = [
+        code.call(callee, *(each.lane(lane) for each in operands), dtype=first.dtype)
+        for lane in range(first.lanes)
+    ]
+    return code.pack(calls)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.code.constant(coefficients[-1], x.dtype, x.lanes)
+    for coefficient in coefficients[-2::-1]:
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def _split_exp(x: Value) -> tuple[Value, Value]:
+    """`p` and the bits of `_ROUNDER + n`, with `exp(x) == p * 2**n`."""
+    shifted = x.multiply_add(1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = whole.multiply_add(-_LN2_LOW, whole.multiply_add(-_LN2_HIGH, x))
+    return _polynomial(rest, _EXP), shifted.bitcast("int32")
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return ((exponent + 127) << 23).bitcast("float32")
+
+
+def exp(x: Value) -> Value:
+    if x.dtype != "float32":
+        return from_libm("exp", x)
+    fraction, bits = _split_exp(x.at_least(-104.0).at_most(89.0))
+    # Two factors, so that the result can overflow and be subnormal.
+    half = bits >> 1
+    return fraction * _power_of_two(half) * _power_of_two(bits - half)
+
+
+def exp_of_nonpositive(x: Value) -> Value:
+    """A cheaper `exp` for softmax. Subnormal results are 0."""
+    if x.dtype != "float32":
+        return exp(x)
+    fraction, bits = _split_exp(x.at_least(-88.0))
+    return fraction * _power_of_two(bits)
+
+
+def sigmoid(x: Value) -> Value:
+    if x.dtype != "float32":
+        return 1 / (1 + exp(-x))
+    fraction, bits = _split_exp((-x).at_least(-30.0).at_most(89.0))
+    return 1 / fraction.multiply_add(_power_of_two(bits), 1.0)
+
+
+def _saturating(x: Value, above: Sequence[float], below: Sequence[float], end: float) -> Value:
+    """An odd rational function that reaches 1 at `end`, and stays there."""
+    square = (x * x).at_most(end * end)
+    ratio = x * _polynomial(square, above) / _polynomial(square, below)
+    return ratio.at_least(-1.0).at_most(1.0)
+
+
+def erf(x: Value) -> Value:
+    return _saturating(x, *_ERF) if x.dtype == "float32" else from_libm("erf", x)
+
+
+def tanh(x: Value) -> Value:
+    return _saturating(x, *_TANH) if x.dtype == "float32" else from_libm("tanh", x)
+
+
+def log(x: Value) -> Value:
+    if x.dtype != "float32":
+        return from_libm("log", x)
+    subnormal = x < 2.0**-126
+    root_half = 0x3F3504F3
+    bits = subnormal.select(x * 2.0**23, x).bitcast("int32") - root_half
+    exponent = (bits >> 23).cast("float32")
+    exponent = subnormal.select(exponent - 23, exponent)
+    mantissa = ((bits & 0x7FFFFF) + root_half).bitcast("float32")
+    # log(m) is twice the inverse hyperbolic tangent of (m - 1) / (m + 1).
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * _polynomial(ratio * ratio, [2 / odd for odd in range(1, 11, 2)])
+    result = exponent.multiply_add(_LN2_HIGH, exponent.multiply_add(_LN2_LOW, series))
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, corrected by what the rounding lost."""
+    total = x + 1
+    kept = total - 1
+    return (kept.equals(0) | x.equals(math.inf)).select(x, log(total) * (x / kept))
+
+
+def _sine(x: Value, name: str, quarter_turns: int) -> Value:
+    """`sin(x + quarter_turns * pi / 2)`. The angle is reduced in float64; a huge one, by libm."""
+    if x.dtype != "float32":
+        return from_libm(name, x)
+    code, wide = x.code, x.cast("float64")
+    shifted = wide.multiply_add(1 / math.pi, quarter_turns / 2) + _ROUNDER_64
+    half_turns = (shifted - _ROUNDER_64) - quarter_turns / 2
+    rest = half_turns.multiply_add(-_PI_LOW, half_turns.multiply_add(-_PI_HIGH, wide))
+    angle = rest.cast("float32")
+    sign = shifted.bitcast("int64").cast("int32") << 31
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    value = angle * _polynomial(angle * angle, series)
+    result = code.variable((value.bitcast("int32") ^ sign).bitcast("float32"))
+    with code.when((abs(x) > 1e6).fold(lambda a, b: a | b)):
+        lanes = code.stack("float32", x.lanes)
+        lanes.store(x)
+        with code.loop(0, x.lanes) as lane:
+            (lanes + lane).store(from_libm(name, (lanes + lane).load()))
+        result.value = lanes.load(x.lanes)
+    return result.value
+
+
+def sin(x: Value) -> Value:
+    return _sine(x, "sin", 0)
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, "cos", 1)

@@ -1,0 +1,84 @@
+"""Lowers a region to a plan: op by op to lazy tensors, which are stored where fused groups end."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, SSAValue
+
+import xrelay.targets.native.ops  # noqa: F401
+from xrelay.dialects import functions
+from xrelay.dialects.core import ConstantOp
+from xrelay.dialects.definition import Fusion
+from xrelay.dialects.errors import describe
+from xrelay.dialects.ops import movement, normalization, reduce, reshape
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.passes.fuse_ops import fusion_groups, fusion_kind
+from xrelay.targets.native import nodes
+from xrelay.targets.native.nodes import Buffer
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import LOWERINGS
+from xrelay.targets.native.tensors import Assignment, Tensor
+
+_LARGEST_GROUP = 64
+_LARGEST_EXPRESSION = 160
+"""Slices of slices can multiply the nodes, so an expression of more is stored."""
+
+
+def _kind(op: TensorOp) -> Fusion:
+    """Relay's kinds, but for what these kernels can do that Relay's could not.
+
+    An epilogue can store in any order, so reshapes and transposes follow an anchor. A reduction
+    runs in passes over a row, so it fuses with the ops after it as well as those before.
+    """
+    if isinstance(op.spec, reshape.Reshaping | movement.Transpose):
+        return Fusion.ELEMENTWISE
+    if isinstance(op.spec, normalization.BatchNorm):
+        return Fusion.BROADCAST
+    row_wise = normalization.Softmax | normalization.LogSoftmax | normalization.Normalization
+    return Fusion.INJECTIVE if isinstance(op.spec, reduce.Reduction | row_wise) else fusion_kind(op)
+
+
+def _group_results(block: Block) -> set[SSAValue]:
+    """The values that leave their fused group."""
+    groups = fusion_groups(block, kind=_kind, max_size=_LARGEST_GROUP)
+    return {result for group in groups for result in group[-1].results}
+
+
+def _passed(value: SSAValue) -> Tensor:
+    tensor = tensor_type(value)
+    return Tensor.dense(Buffer(tensor.dtype, tensor.size), tensor.shape)
+
+
+def lower(function: FuncOp, plan: Plan) -> Sequence[Buffer]:
+    """Add the function's steps to the plan. Returns the buffers of its arguments and results."""
+    block = function.body.block
+    tensors: dict[SSAValue, Tensor] = {arg: _passed(arg) for arg in block.args}
+    returned = functions.returned(block)
+    outputs = [_passed(value) for value in returned]
+    passed = [tensor.load.buffer for tensor in (*tensors.values(), *outputs)]
+    homes = dict(zip(returned, outputs))
+    leaving = _group_results(block)
+
+    for op in block.ops:
+        if isinstance(op, ConstantOp):
+            tensors[op.results[0]] = Tensor.constant(op.array)
+        if not isinstance(op, TensorOp):
+            continue
+        plan.source = describe(op)
+        lowered = LOWERINGS[op.definition].lower(plan, op, *(tensors[each] for each in op.inputs))
+        for value, tensor in zip(op.results, [lowered] if isinstance(lowered, Tensor) else lowered):
+            tensor = tensor.resized(tensor_type(value).shape)
+            if value in homes:
+                plan.assign(Assignment.of(tensor, homes[value]))
+                tensor = homes[value]
+            elif (value in leaving and value.first_use is not None) or len(
+                nodes.walk(tensor.roots)
+            ) > _LARGEST_EXPRESSION:
+                tensor = plan.settled(tensor)
+            tensors[value] = tensor
+
+    for value, output in zip(returned, outputs):
+        if tensors[value] is not output:  # an argument, a constant, or a value returned twice
+            plan.assign(Assignment.of(tensors[value], output))
+    return passed

@@ -1,0 +1,170 @@
+"""Expressions for the element of a tensor at a position.
+
+Only `Index` mentions the position, so moving data about is a change of strides. Nodes are
+interned: equal expressions are the same object, and a kernel computes each once.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.dialects.dtypes import Array, numpy_dtype
+
+if TYPE_CHECKING:
+    from xrelay.targets.native.plan import Producer
+
+_serials = itertools.count()
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for `size` elements."""
+
+    dtype: str
+    size: Dim
+    array: Array | None = None
+    """The data of a constant. Offsets count from its first element."""
+    producer: Producer | None = None
+    """Set while the buffer is *pending*: no step fills it yet, and one may never have to."""
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    @property
+    def itemsize(self) -> int:
+        return numpy_dtype(self.dtype).itemsize
+
+
+class Node:
+    dtype: str
+    args: tuple[Node, ...] = ()
+    axes: frozenset[int] = frozenset()
+    """The axes along which the element may change."""
+    cost: int = 0
+    """Roughly the instructions that this node alone takes."""
+
+    @classmethod
+    def _intern(cls, key: tuple[Any, ...], **fields: Any) -> Self:
+        found = _interned.get(key)
+        if found is None:
+            found = _interned[key] = cls()
+            vars(found).update(fields)
+            found.axes = found.axes.union(*(arg.axes for arg in found.args))
+        return found
+
+    def with_args(self, args: tuple[Node, ...]) -> Node:
+        return self
+
+
+class Literal(Node):
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any, dtype: str) -> Self:
+        with np.errstate(over="ignore"):
+            scalar = numpy_dtype(dtype).type(value)
+        return cls._intern((cls, dtype, scalar.tobytes()), dtype=dtype, value=scalar.item())
+
+
+class Index(Node):
+    """`offset + sum(position * strides)`"""
+
+    dtype = "int64"
+    offset: Dim
+    strides: Shape
+
+    @classmethod
+    def of(cls, offset: Dim, strides: Iterable[Dim]) -> Self:
+        strides = tuple(strides)
+        axes = frozenset(axis for axis, stride in enumerate(strides) if stride != 0)
+        return cls._intern((cls, offset, strides), offset=offset, strides=strides, axes=axes)
+
+
+class Load(Node):
+    """The element of a buffer at an `Index`, plus a second int64 where data chooses the element."""
+
+    cost = 1
+    buffer: Buffer
+
+    @classmethod
+    def of(cls, buffer: Buffer, *args: Node) -> Self:
+        return cls._intern((cls, buffer, args), dtype=buffer.dtype, buffer=buffer, args=args)
+
+    @property
+    def index(self) -> Index:
+        assert isinstance(self.args[0], Index)
+        return self.args[0]
+
+    @property
+    def is_strided(self) -> bool:
+        return len(self.args) == 1
+
+    def with_args(self, args: tuple[Node, ...]) -> Node:
+        return Load.of(self.buffer, *args)
+
+
+class Apply(Node):
+    """`function(*values of args, *parameters)`, where `function` emits code."""
+
+    function: Callable[..., Any]
+    parameters: tuple[Any, ...]
+
+    @classmethod
+    def of(
+        cls,
+        function: Callable[..., Any],
+        dtype: str,
+        args: tuple[Node, ...],
+        parameters: tuple[Any, ...] = (),
+        cost: int = 1,
+    ) -> Self:
+        key = cls, function, dtype, args, repr(parameters)
+        fields = {"function": function, "args": args, "parameters": parameters, "cost": cost}
+        return cls._intern(key, dtype=dtype, **fields)
+
+    def with_args(self, args: tuple[Node, ...]) -> Node:
+        return Apply.of(self.function, self.dtype, args, self.parameters, self.cost)
+
+
+def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Each node once, after its arguments. The arguments of a node to `stop` at are left out."""
+    order: dict[Node, None] = {}
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        node, expanded = pending.pop()
+        if node in order:
+            continue
+        if expanded or not node.args or (stop is not None and stop(node)):
+            order[node] = None
+        else:
+            pending.append((node, True))
+            pending.extend((arg, False) for arg in node.args[::-1])
+    return list(order)
+
+
+def outermost(roots: Iterable[Node], test: Callable[[Node], bool]) -> list[Node]:
+    """The nodes that pass the test, and that a root reaches through none that does."""
+    return [node for node in walk(roots, test) if test(node)]
+
+
+def loads(*roots: Node) -> list[Load]:
+    return [node for node in walk(roots) if isinstance(node, Load)]
+
+
+def total_cost(*roots: Node) -> int:
+    return sum(node.cost for node in walk(roots))
+
+
+def replace(roots: Iterable[Node], replacement: Callable[[Node], Node | None]) -> tuple[Node, ...]:
+    """The expressions with each node replaced for which there is a replacement."""
+    roots = tuple(roots)
+    new: dict[Node, Node] = {}
+    for node in walk(roots):
+        new[node] = replacement(node) or node.with_args(tuple(new[arg] for arg in node.args))
+    return tuple(new[root] for root in roots)

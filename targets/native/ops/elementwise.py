@@ -1,0 +1,250 @@
+"""Element-wise ops, with numpy's answers for NaN, infinities and integer overflow."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dtypes import extremes
+from xrelay.dialects.ops import elementwise as ops
+from xrelay.dialects.ops import transcendental
+from xrelay.dialects.ops.channelwise import PRelu
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.targets.native.llvm import vector_math
+from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.nodes import Literal
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
+from xrelay.targets.native.tensors import Tensor, apply
+
+TRANSCENDENTAL = 15
+"""The cost of `exp` and its like."""
+
+
+def is_nan(x: Value) -> Value:
+    return x.differs(x)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return is_nan(b).select(b, a.at_least(b)) if a.is_float else a.at_least(b)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return is_nan(b).select(b, a.at_most(b)) if a.is_float else a.at_most(b)
+
+
+def _sign(x: Value) -> Value:
+    return (x > 0).select(1, (x < 0).select(-1, x))
+
+
+def _round_away(x: Value) -> Value:
+    whole = x.intrinsic("trunc")
+    return (abs(x - whole) >= 0.5).select(whole + _sign(x), whole)
+
+
+def _shift(a: Value, count: Value, left: bool) -> Value:
+    """A count beyond the width, or below 0, shifts everything out."""
+    inside = (count >= 0) & (count < BITS[a.dtype])
+    emptied = a >> (BITS[a.dtype] - 1) if a.is_signed and not left else a & 0
+    return inside.select(a << count if left else a >> count, emptied)
+
+
+def _gelu(x: Value) -> Value:
+    half = x * 0.5
+    return half * (vector_math.erf(x * math.sqrt(0.5)) + 1)
+
+
+def _gelu_tanh(x: Value) -> Value:
+    """`(1 + tanh(y)) / 2` is the sigmoid of `2 * y`."""
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x * vector_math.sigmoid(x * (x * x).multiply_add(0.044715 * scale, scale))
+
+
+def _intrinsic(name: str) -> Callable[[Value], Value]:
+    return lambda x: x.intrinsic(name)
+
+
+def _libm(name: str) -> Callable[..., Value]:
+    return lambda *args: vector_math.from_libm(name, *args)
+
+
+_CHEAP: dict[type[OpDef], Callable[..., Value]] = {
+    ops.Negative: operator.neg,
+    ops.Abs: abs,
+    ops.Sign: _sign,
+    ops.Relu: lambda x: x.at_least(0),
+    ops.Floor: _intrinsic("floor"),
+    ops.Ceil: _intrinsic("ceil"),
+    ops.Trunc: _intrinsic("trunc"),
+    ops.IsNan: is_nan,
+    ops.IsInf: lambda x: abs(x).equals(math.inf),
+    ops.LogicalNot: operator.invert,
+    ops.BitwiseNot: operator.invert,
+    ops.Add: operator.add,
+    ops.Subtract: operator.sub,
+    ops.Multiply: operator.mul,
+    ops.Maximum: maximum,
+    ops.Minimum: minimum,
+    ops.Equal: Value.equals,
+    ops.NotEqual: Value.differs,
+    ops.Less: operator.lt,
+    ops.LessEqual: operator.le,
+    ops.Greater: operator.gt,
+    ops.GreaterEqual: operator.ge,
+    ops.LogicalAnd: operator.and_,
+    ops.LogicalOr: operator.or_,
+    ops.LogicalXor: operator.xor,
+    ops.BitwiseAnd: operator.and_,
+    ops.BitwiseOr: operator.or_,
+    ops.BitwiseXor: operator.xor,
+    ops.LeftShift: lambda a, count: _shift(a, count, left=True),
+    ops.RightShift: lambda a, count: _shift(a, count, left=False),
+    ops.Where: Value.select,
+}
+_COSTLY: dict[type[OpDef], Callable[..., Value]] = {
+    ops.Exp: vector_math.exp,
+    ops.Log: vector_math.log,
+    ops.Tanh: vector_math.tanh,
+    ops.Sigmoid: vector_math.sigmoid,
+    ops.Erf: vector_math.erf,
+    ops.Sqrt: _intrinsic("sqrt"),
+    ops.Rsqrt: lambda x: 1 / x.intrinsic("sqrt"),
+    ops.Sin: vector_math.sin,
+    ops.Cos: vector_math.cos,
+    transcendental.Log1p: vector_math.log1p,
+}
+_RINT, _POW = _intrinsic("rint"), _libm("pow")
+
+
+def function_of(definition: type[OpDef], *operands: Tensor, dtype: str | None = None) -> Tensor:
+    """An op without attributes, on operands of one shape."""
+    if definition in _CHEAP:
+        return apply(_CHEAP[definition], *operands, dtype=dtype)
+    return apply(_COSTLY[definition], *operands, dtype=dtype, cost=TRANSCENDENTAL)
+
+
+def stretched(op: TensorOp, *operands: Tensor) -> list[Tensor]:
+    return [operand.broadcast(result_shape(op)) for operand in operands]
+
+
+def along(vector: Tensor, axis: int, like: Tensor) -> Tensor:
+    """The vector stretched to the shape of a tensor, along one of its axes."""
+    axis %= like.rank
+    stretch = vector.insert_axes(1, like.shape[axis + 1 :]).insert_axes(0, like.shape[:axis])
+    return stretch.resized(like.shape)
+
+
+@lowers(*_CHEAP, *_COSTLY)
+def _plain(plan: Plan, op: TensorOp, *operands: Tensor) -> Tensor:
+    return function_of(op.definition, *stretched(op, *operands), dtype=result_dtype(op))
+
+
+@lowers(ops.Copy, ops.Cast)
+def _cast(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    return data.cast(result_dtype(op))
+
+
+@lowers(ops.Round)
+def _round(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    return apply(_RINT if spec.ties == "even" else _round_away, data)
+
+
+@lowers(ops.Gelu)
+def _lower_gelu(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    return apply(_gelu_tanh if spec.approximate == "tanh" else _gelu, data, cost=TRANSCENDENTAL)
+
+
+@lowers(ops.Clip)
+def _clip(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    low, high = spec.a_min, spec.a_max
+    if not data.dtype.startswith("float"):
+        least, most = extremes(np.dtype(data.dtype))
+        low, high = (int(min(max(limit, least), most)) for limit in (low, high))
+    return apply(minimum, apply(maximum, data, low), high)
+
+
+def _leak(x: Value, slope: Value) -> Value:
+    return (x < 0).select(x * slope, x)
+
+
+@lowers(ops.LeakyRelu)
+def _leaky_relu(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    return apply(_leak, data, spec.alpha)
+
+
+@lowers(PRelu)
+def _prelu(plan: Plan, op: TensorOp, data: Tensor, alpha: Tensor) -> Tensor:
+    spec: Any = op.spec
+    slope = alpha.broadcast(data.shape) if spec.axis is None else along(alpha, spec.axis, data)
+    return apply(_leak, data, slope)
+
+
+@lowers(ops.Power, refuse=floats_only)
+def _power(plan: Plan, op: TensorOp, *operands: Tensor) -> Tensor:
+    base, exponent = stretched(op, *operands)
+    known = exponent.node.value if isinstance(exponent.node, Literal) else None
+    if known == 0.5:
+        return function_of(ops.Sqrt, base)
+    if known == -1:
+        return Tensor.full(base.shape, 1, base.dtype) / base
+    if known in (1, 2, 3, 4):
+        return math.prod([base] * int(known - 1), start=base)
+    return apply(_POW, base, exponent, cost=4 * TRANSCENDENTAL)
+
+
+# Division
+
+
+def _quotient_and_remainder(a: Value, b: Value) -> tuple[Value, Value]:
+    """Truncated. The machine traps on 0, which unused lanes hold, and on the least value by -1."""
+    negates = b.equals(-1) if b.is_signed else b.equals(0)
+    divisor = (negates | b.equals(0)).select(1, b)
+    return negates.select(-a, a // divisor), a % divisor
+
+
+def _rounds_down(remainder: Value, b: Value) -> Value:
+    return remainder.differs(0) & (remainder < 0).differs(b < 0)
+
+
+def _divide(a: Value, b: Value) -> Value:
+    return a / b if a.is_float else _quotient_and_remainder(a, b)[0]
+
+
+def _mod(a: Value, b: Value) -> Value:
+    return vector_math.from_libm("fmod", a, b) if a.is_float else _quotient_and_remainder(a, b)[1]
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    if a.is_float:
+        return (a / b).intrinsic("floor")
+    quotient, remainder = _quotient_and_remainder(a, b)
+    return _rounds_down(remainder, b).select(quotient - 1, quotient)
+
+
+def floor_mod(a: Value, b: Value) -> Value:
+    remainder = _mod(a, b)
+    result = _rounds_down(remainder, b).select(remainder + b, remainder)
+    return result.intrinsic("copysign", b) if a.is_float else result
+
+
+_DIVISIONS: dict[type[OpDef], Callable[[Value, Value], Value]] = {
+    ops.Divide: _divide,
+    ops.Mod: _mod,
+    ops.FloorDivide: _floor_divide,
+    ops.FloorMod: floor_mod,
+}
+
+
+@lowers(*_DIVISIONS)
+def _division(plan: Plan, op: TensorOp, dividend: Tensor, divisor: Tensor) -> Tensor:
+    if not divisor.dtype.startswith("float") and (divisor.array is None or not divisor.array.all()):
+        divisor = plan.settled(divisor)
+        plan.require_none(apply(Value.equals, divisor, 0, dtype="bool"))
+    return apply(_DIVISIONS[op.definition], *stretched(op, dividend, divisor), cost=4)

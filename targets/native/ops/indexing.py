@@ -1,0 +1,105 @@
+"""Ops that read the elements that a tensor of indices names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.dialects.ops.indexing import Gather, GatherNd
+from xrelay.dialects.ops.movement import Take
+from xrelay.dialects.rules import replace_dims
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.llvm.values import Value
+from xrelay.targets.native.nodes import Index, Literal, Load
+from xrelay.targets.native.ops.elementwise import floor_mod
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import lowers, result_shape
+from xrelay.targets.native.tensors import Tensor, apply
+
+
+def _huge_indices(op: TensorOp) -> str | None:
+    return "native has no uint64 indices" if tensor_type(op.inputs[1]).dtype == "uint64" else None
+
+
+def _is_outside(index: Value, length: Value) -> Value:
+    return (index < -length) | (index >= length)
+
+
+def _has_nothing_to_pick(index: Value, length: Value) -> Value:
+    return length.equals(0)
+
+
+def _clipped(index: Value, length: Value) -> Value:
+    return index.at_most(length - 1).at_least(0)
+
+
+def _from_front(index: Value, length: Value) -> Value:
+    """Clipped as well, in case another thread writes to the indices after their check."""
+    return _clipped((index < 0).select(index + length, index), length)
+
+
+def _coordinates(plan: Plan, indices: Tensor, length: Dim, mode: str = "raise") -> Tensor:
+    """Indices that are safe to follow. A step before stops the call if any is out of range."""
+    known, wide = indices.array, plan.settled(indices).cast("int64")
+    if mode in ("clip", "wrap"):
+        if not dims.proves_le(1, length):
+            plan.require_none(apply(_has_nothing_to_pick, wide, length, dtype="bool"))
+        return apply(_clipped if mode == "clip" else floor_mod, wide, length)
+    reach = (
+        None if known is None else max(int(known.max(initial=-1)) + 1, -int(known.min(initial=0)))
+    )
+    if reach is None or not dims.proves_le(reach, length):
+        plan.require_none(apply(_is_outside, wide, length, dtype="bool"))
+    return apply(_from_front, wide, length)
+
+
+def _pick(data: Tensor, shape: Shape, strides: Shape, offsets: Sequence[Tensor]) -> Tensor:
+    """The view `data`, walked with new strides from the sum of the offsets."""
+    load = data.load
+    index = Index.of(load.index.offset, (0 if d == 1 else s for d, s in zip(shape, strides)))
+    extra = [sum(offsets[1:], offsets[0]).resized(shape).node] if offsets else []
+    return Tensor.of(shape, Load.of(load.buffer, index, *extra))
+
+
+@lowers(Take, refuse=_huge_indices)
+def _take(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+    spec: Any = op.spec
+    data = plan.reshape(data, (data.size,)) if spec.axis is None else data
+    axis, batch, shape = (spec.axis or 0) % data.rank, spec.batch_dims, result_shape(op)
+    length, picked = data.shape[axis], indices.shape[batch:]
+    coordinates = _coordinates(plan, indices, length, spec.mode)
+    index = indices.node.value if isinstance(indices.node, Literal) else None
+    checked = spec.mode in ("raise", "fast") and indices.size == 1
+    if index is not None and (checked or (index >= 0 and dims.proves_le(index + 1, length))):
+        one = data.slice(axis, index if index >= 0 else length + index, 1)
+        return one.reshape(replace_dims(data.shape, axis)).insert_axes(axis, picked)
+    data = plan.stored(data)
+    offsets = coordinates * data.strides[axis]
+    offsets = offsets.insert_axes(indices.rank, data.shape[axis + 1 :])
+    offsets = offsets.insert_axes(batch, data.shape[batch:axis])
+    return _pick(data, shape, replace_dims(data.strides, axis, *(0,) * len(picked)), [offsets])
+
+
+@lowers(Gather, refuse=_huge_indices)
+def _gather(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+    spec: Any = op.spec
+    data, axis = plan.stored(data), spec.axis % data.rank
+    offsets = _coordinates(plan, indices, data.shape[axis]) * data.strides[axis]
+    return _pick(data, indices.shape, replace_dims(data.strides, axis, 0), [offsets])
+
+
+@lowers(GatherNd, refuse=_huge_indices)
+def _gather_nd(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+    spec: Any = op.spec
+    data, indices = plan.stored(data), plan.settled(indices)
+    index_axis, batch = spec.index_axis % indices.rank, spec.batch_dims
+    positions = replace_dims(indices.shape, index_axis)
+    end = batch + dims.evaluate(indices.shape[index_axis], {})
+    offsets = []
+    for axis in range(batch, end):
+        column = indices.slice(index_axis, axis - batch, 1).reshape(positions)
+        offset = _coordinates(plan, column, data.shape[axis]) * data.strides[axis]
+        offsets.append(offset.insert_axes(len(positions), data.shape[end:]))
+    strides = (*data.strides[:batch], *(0,) * (len(positions) - batch), *data.strides[end:])
+    return _pick(data, result_shape(op), strides, offsets)

@@ -1,0 +1,58 @@
+"""Matrix products."""
+
+from typing import Any
+
+from xrelay.dialects import dims
+from xrelay.dialects.ops.matmul import BatchMatmul, Dense, Matmul
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.matmul import Product
+from xrelay.targets.native.llvm.values import BITS
+from xrelay.targets.native.ops.reductions import SUM, folded
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import lowers, result_dtype, result_shape
+from xrelay.targets.native.tensors import Tensor
+
+
+def _mixes_floats(op: TensorOp) -> str | None:
+    given, wanted = tensor_type(op.inputs[0]).dtype, result_dtype(op)
+    if given == wanted or all("int" in dtype for dtype in (given, wanted)):
+        return None
+    return f"native has no product of {given} that gives {wanted}"
+
+
+def _swapped(tensor: Tensor) -> Tensor:
+    *batch, rows, columns = range(tensor.rank)
+    return tensor.transpose((*batch, columns, rows))
+
+
+def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tensor:
+    """[..., rows, depth] times [..., depth, columns], whose leading axes broadcast to `batch`."""
+    (rows, depth), columns = left.shape[-2:], right.shape[-1]
+    shape = (*batch, rows, columns)
+    left = left.broadcast((*batch, rows, depth))
+    right = right.resized((*right.shape[:-2], depth, columns))
+    if columns == 1:
+        terms = left * _swapped(right).broadcast(left.shape)
+        return folded(plan, terms, (left.rank - 1,), SUM)
+    if all(dim == 1 for dim in right.shape[:-2]):  # the batch is just more rows
+        left = plan.reshape(left, (dims.product(shape[:-1]), depth))
+        right = right.reshape((depth, columns))
+    else:
+        right = right.broadcast((*batch, depth, columns))
+    return plan.pending(Product(left, right, shape, left.dtype))
+
+
+@lowers(Matmul, BatchMatmul, Dense, refuse=_mixes_floats)
+def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
+    spec: Any = op.spec
+    shape, dtype = result_shape(op), result_dtype(op)
+    batch = shape[: len(shape) - (left.rank > 1) - (right.rank > 1)]
+    left, right = (
+        (_swapped(tensor) if swap else tensor)
+        if tensor.rank > 1
+        else tensor.insert_axes(axis, (1,))
+        for axis, (tensor, swap) in enumerate(zip((left, right), spec.transposes))
+    )
+    wide = dtype if BITS[dtype] >= 32 else "int32"
+    return product(plan, left.cast(wide), right.cast(wide), batch).reshape(shape).cast(dtype)

@@ -1,0 +1,137 @@
+"""Ops that make, reshape, slice and join tensors. Most only change strides."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.ops import creation, movement, reshape
+from xrelay.dialects.ops.padding import Pad
+from xrelay.dialects.rules import ShapeRules, pad_rank, replace_dims
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.joins import join
+from xrelay.targets.native.nodes import Index
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import lowers, result_dtype, result_shape
+from xrelay.targets.native.tensors import Tensor
+
+
+@lowers(reshape.Reshape, reshape.Squeeze, reshape.ExpandDims, reshape.BatchFlatten)
+def _reshape(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    return plan.reshape(data, result_shape(op))
+
+
+@lowers(movement.Transpose)
+def _transpose(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    return data.transpose(spec.permutation(data.rank))
+
+
+@lowers(movement.BroadcastTo, creation.Full)
+def _broadcast(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    return data.cast(result_dtype(op)).broadcast(result_shape(op))
+
+
+def _symbolic_strides(op: TensorOp) -> str | None:
+    spec: Any = op.spec
+    return None if dims.is_static(spec.strides or ()) else "native needs static strides"
+
+
+@lowers(movement.StridedSlice, refuse=_symbolic_strides)
+def _slice(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    for axis, (start, step, length) in spec.ranges(data.shape).items():
+        data = data.slice(axis, start, length, step)
+    return data
+
+
+@lowers(movement.Split)
+def _split(plan: Plan, op: TensorOp, data: Tensor) -> list[Tensor]:
+    spec: Any = op.spec
+    axis = spec.axis % data.rank
+    lengths = spec.lengths(ShapeRules(conditional=True), data.shape[axis])
+    starts = itertools.accumulate(lengths, initial=0)
+    return [data.slice(axis, start, length) for start, length in zip(starts, lengths)]
+
+
+@lowers(movement.Concatenate)
+def _concatenate(plan: Plan, op: TensorOp, *parts: Tensor) -> Tensor:
+    spec: Any = op.spec
+    shape = result_shape(op)
+    axis = spec.axis % len(shape)
+    return join(plan, [p.resized(replace_dims(shape, axis, p.shape[axis])) for p in parts], axis)
+
+
+@lowers(movement.Tile)
+def _tile(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    shape = result_shape(op)
+    data = data.insert_axes(0, (1,) * (len(shape) - data.rank))
+    for axis, count in enumerate(pad_rank(spec.reps, len(shape))):
+        data = data.insert_axes(2 * axis, (count,))
+    return plan.reshape(data, shape)
+
+
+def _unusual_padding(op: TensorOp) -> str | None:
+    spec: Any = op.spec
+    shape = tensor_type(op.inputs[0]).shape
+    for dim, widths in zip(shape, spec.widths(len(shape))):
+        if any(not dims.proves_le(0, width) for width in widths):
+            return "native does not pad by a width that may be negative"
+        if spec.pad_mode == "wrap" and not dims.proves_le(dims.maximum(*widths), dim):
+            return "native does not wrap further than the data may reach"
+    return None
+
+
+@lowers(Pad, refuse=_unusual_padding)
+def _pad(plan: Plan, op: TensorOp, data: Tensor, value: Tensor | None = None) -> Tensor:
+    spec: Any = op.spec
+    filler = value or Tensor.full((), 0, data.dtype)
+    for axis, (before, after) in enumerate(spec.widths(data.rank)):
+        if before == after == 0:
+            continue
+        size = data.shape[axis]
+        if spec.pad_mode == "constant":
+            ends = [filler.broadcast(replace_dims(data.shape, axis, n)) for n in (before, after)]
+        else:
+            data = plan.stored(data)
+            ends = _copied_ends(plan, data, axis, spec.pad_mode, size, before, after)
+        data = join(plan, [ends[0], data, ends[1]], axis)
+    return data
+
+
+def _copied_ends(
+    plan: Plan, data: Tensor, axis: int, mode: str, size: Dim, before: Dim, after: Dim
+) -> list[Tensor]:
+    if mode == "edge":
+        return [data.slice(axis, 0, before, 0), data.slice(axis, size - 1, after, 0)]
+    if mode == "wrap":
+        return [data.slice(axis, size - before, before), data.slice(axis, 0, after)]
+    # A reflection that is wider than the data bounces, which is left to the interpreter.
+    if not dims.proves_le(widest := dims.maximum(before, after), size - 1):
+        too_wide = dims.select(dims.Relation(size, "<=", widest), 1, 0)
+        plan.require_none(Tensor.full((), too_wide, "bool"))
+    return [data.slice(axis, before, before, -1), data.slice(axis, size - 2, after, -1)]
+
+
+@lowers(creation.Dims, creation.ShapeOf, creation.NdarraySize)
+def _dims(plan: Plan, op: TensorOp, *operands: Tensor) -> Tensor:
+    contents: Any = op.spec.track_types(*map(tensor_type, op.inputs))
+    values, dtype = contents.ravel().tolist(), result_dtype(op)
+    if dims.is_static(values):
+        return Tensor.constant(contents.astype(np.int64).astype(dtype))
+    parts = [Tensor.full((1,), value, "int64").cast(dtype) for value in values]
+    return (join(plan, parts, 0) if len(parts) > 1 else parts[0]).reshape(result_shape(op))
+
+
+@lowers(creation.Arange)
+def _arange(plan: Plan, op: TensorOp) -> Tensor:
+    spec: Any = op.spec
+    shape, dtype = result_shape(op), result_dtype(op)
+    if not isinstance(spec.start, float) and not isinstance(spec.step, float):
+        return Tensor.of(shape, Index.of(spec.start, (spec.step,))).cast(dtype)
+    wide = "float64" if dtype.startswith("float") else "int64"
+    return (Tensor.positions(shape).cast(wide) * spec.step + spec.start).cast(dtype)

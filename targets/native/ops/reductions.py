@@ -1,0 +1,160 @@
+"""Reductions, running totals, softmax and the normalisations."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.dtypes import extremes
+from xrelay.dialects.ops import cumulative, normalization
+from xrelay.dialects.ops import reduce as ops
+from xrelay.dialects.ops.elementwise import Rsqrt
+from xrelay.dialects.ops.transcendental import Log1p
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.targets.native.kernels.rows import Fold, reduce
+from xrelay.targets.native.kernels.scans import scan
+from xrelay.targets.native.llvm import vector_math
+from xrelay.targets.native.llvm.values import Value
+from xrelay.targets.native.ops.elementwise import (
+    TRANSCENDENTAL,
+    along,
+    function_of,
+    is_nan,
+    maximum,
+    minimum,
+)
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
+from xrelay.targets.native.tensors import Tensor, apply
+
+SUM, PRODUCT = Fold(operator.add, 0), Fold(operator.mul, 1)
+_LONGEST_UNROLLED = 4
+
+
+def _largest(dtype: str) -> Fold:
+    return Fold(maximum, extremes(np.dtype(dtype))[0])
+
+
+def _smallest(dtype: str) -> Fold:
+    return Fold(minimum, extremes(np.dtype(dtype))[1])
+
+
+_FOLDS: dict[Any, Callable[[str], Fold]] = {
+    ops.Sum: lambda _: SUM,
+    ops.Prod: lambda _: PRODUCT,
+    ops.Max: _largest,
+    ops.Min: _smallest,
+    ops.AnyOf: _largest,
+    ops.All: _smallest,
+}
+
+
+def folded(plan: Plan, data: Tensor, axes: Sequence[int], fold: Fold) -> Tensor:
+    """The axes stay, with size 1. A fold over very few elements is plain arithmetic."""
+    count = dims.product(data.shape[axis] for axis in axes)
+    if not isinstance(count, int) or not 0 < count <= _LONGEST_UNROLLED:
+        return reduce(plan, data, axes, fold)
+    for axis in axes:
+        parts = [data.slice(axis, at, 1) for at in range(dims.evaluate(data.shape[axis], {}))]
+        data = functools.reduce(functools.partial(apply, fold.combine), parts)
+    return data
+
+
+def mean(plan: Plan, data: Tensor, axes: Sequence[int]) -> Tensor:
+    return folded(plan, data, axes, SUM) / dims.product(data.shape[axis] for axis in axes)
+
+
+@lowers(*_FOLDS)
+def _reduce(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    fold = _FOLDS[op.definition](data.dtype)
+    return folded(plan, data, spec.axes(data.rank), fold).reshape(result_shape(op))
+
+
+@lowers(ops.Mean, refuse=floats_only)
+def _mean(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    return mean(plan, data, spec.axes(data.rank)).reshape(result_shape(op))
+
+
+def _position_if_extreme(position: Value, x: Value, extreme: Value, otherwise: int) -> Value:
+    found = x.equals(extreme)
+    return (found | is_nan(x) if x.is_float else found).select(position, otherwise)
+
+
+@lowers(ops.Argmax, ops.Argmin)
+def _arg_extreme(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    """First the extreme, then the first or last place where it is."""
+    spec: Any = op.spec
+    axes = spec.axes(data.rank)
+    best = (_largest if op.definition is ops.Argmax else _smallest)(data.dtype)
+    extreme = folded(plan, data, axes, best).broadcast(data.shape)
+    searched = tuple(dim if axis in axes else 1 for axis, dim in enumerate(data.shape))
+    positions = Tensor.positions(searched).broadcast(data.shape)
+    pick = (_largest if spec.select_last_index else _smallest)("int64")
+    places = apply(_position_if_extreme, positions, data, extreme, parameters=(pick.identity,))
+    return folded(plan, places, axes, pick).reshape(result_shape(op)).cast(result_dtype(op))
+
+
+def _of_bools(op: TensorOp) -> str | None:
+    return "native has no running total of bools" if result_dtype(op) == "bool" else None
+
+
+@lowers(cumulative.Cumsum, cumulative.Cumprod, refuse=_of_bools)
+def _cumulative(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    data = plan.reshape(data.cast(result_dtype(op)), result_shape(op))
+    fold = SUM if op.definition is cumulative.Cumsum else PRODUCT
+    return scan(plan, data, (spec.axis or 0) % data.rank, fold, bool(spec.exclusive), spec.reverse)
+
+
+@lowers(normalization.Softmax, normalization.LogSoftmax)
+def _softmax(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    axes = (spec.axis % data.rank,)
+    # This maximum skips NaN, which spreads through the sum all the same.
+    top = reduce(plan, data, axes, Fold(Value.at_least, -math.inf))
+    shifted = data - top.broadcast(data.shape)
+    powers = apply(vector_math.exp_of_nonpositive, shifted, cost=TRANSCENDENTAL)
+    if op.definition is normalization.LogSoftmax:
+        # The largest terms are exactly 1. Summed apart, they do not swamp the others.
+        ones = apply(Value.equals, shifted, 0, dtype="bool").cast(data.dtype)
+        excess = reduce(plan, powers - ones, axes, SUM) + (reduce(plan, ones, axes, SUM) - 1)
+        return shifted - function_of(Log1p, excess).broadcast(data.shape)
+    total = reduce(plan, powers, axes, SUM)
+    return powers * (Tensor.full(total.shape, 1, data.dtype) / total).broadcast(data.shape)
+
+
+@lowers(normalization.BiasAdd)
+def _bias_add(plan: Plan, op: TensorOp, data: Tensor, bias: Tensor) -> Tensor:
+    spec: Any = op.spec
+    return data + along(bias, spec.axis, data)
+
+
+def _affine(spec: Any, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    data = data * along(gamma, spec.axis, data) if spec.scale else data
+    return data + along(beta, spec.axis, data) if spec.center else data
+
+
+@lowers(normalization.LayerNorm, normalization.InstanceNorm)
+def _standardize(plan: Plan, op: TensorOp, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    spec: Any = op.spec
+    axes = [spec.axis % data.rank]
+    if op.definition is normalization.InstanceNorm:
+        axes = [axis for axis in range(1, data.rank) if axis not in axes]
+    centered = data - mean(plan, data, axes).broadcast(data.shape)
+    scale = function_of(Rsqrt, mean(plan, centered * centered, axes) + spec.epsilon)
+    return _affine(spec, centered * scale.broadcast(data.shape), gamma, beta)
+
+
+@lowers(normalization.BatchNorm)
+def _batch_norm(plan: Plan, op: TensorOp, data: Tensor, *vectors: Tensor) -> list[Tensor]:
+    spec: Any = op.spec
+    gamma, beta, center, variance = vectors
+    scale = function_of(Rsqrt, variance + spec.epsilon)
+    standard = (data - along(center, spec.axis, data)) * along(scale, spec.axis, data)
+    return [_affine(spec, standard, gamma, beta), center, variance]

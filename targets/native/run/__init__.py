@@ -1,0 +1,1 @@
+"""What happens in a call: the threads, the memory and the table of steps."""

@@ -1,0 +1,53 @@
+"""Compares the native target with the interpreter."""
+
+import numpy as np
+
+import xrelay
+from xrelay import relay
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def assert_close(found, expected, tolerance=2e-5):
+    """Floats may differ by a part of the largest value. NaN, infinities and the rest may not."""
+    for a, b in zip(as_tuple(found), as_tuple(expected), strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        if a.dtype.kind == "f":
+            scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+            np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
+        else:
+            np.testing.assert_array_equal(a, b)
+
+
+def compile_whole(module, **options):
+    """An executable in which nothing fell back to numpy."""
+    exe = xrelay.compile(module, **{"threads": 2, **options})
+    assert not exe.report.fallbacks, exe.report
+    return exe
+
+
+def trace(function, *shapes, dtype="float32"):
+    """A shape may be paired with a dtype of its own: `(("n",), "int64")`."""
+    typed = (s if s and isinstance(s[0], tuple) else (s, dtype) for s in shapes)
+    names = function.__code__.co_varnames[: len(shapes)]
+    return relay.trace(function, **{name: relay.tensor(*t) for name, t in zip(names, typed)})
+
+
+def check(module, *argument_lists, tolerance=2e-5, **options):
+    """One compilation agrees with the interpreter on each list of arguments."""
+    exe = compile_whole(module, **options)
+    for arguments in argument_lists:
+        assert_close(exe(*arguments), xrelay.interpret(module, *arguments), tolerance)
+    return exe
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def families(exe):
+    """The kernel family of each step of the only region."""
+    (kernel,) = exe.kernels.values()
+    return [label.partition(":")[0] for label, _ in kernel.run.steps]

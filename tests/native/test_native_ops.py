@@ -1,0 +1,116 @@
+"""Each op that the target takes, on the examples in its definition and on awkward values."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.special
+from native_helpers import assert_close, check, compile_whole, trace
+from op_examples import EXAMPLES, build, random_inputs
+
+import xrelay
+from xrelay import relay
+from xrelay.dialects import functions
+from xrelay.dialects.types import symbols_in
+from xrelay.targets.native import target
+
+TAKEN = [k for k, (op, example) in EXAMPLES.items() if op.name in target.ops and not example.error]
+
+
+@pytest.mark.parametrize("name", TAKEN)
+def test_example(name):
+    definition, example = EXAMPLES[name]
+    module, rng = build(definition, example), np.random.default_rng(0)
+    exe = xrelay.compile(module, threads=2)
+    symbols = sorted(symbols_in(functions.declared_types(functions.get_function(module))))
+    choices = [[size] * len(symbols) for size in (0, 1, 19)]
+    for sizes in choices + rng.choice([0, 1, 2, 5, 18], (5, len(symbols))).tolist():
+        inputs = random_inputs(module, example, dict(zip(symbols, sizes)), rng)
+        try:
+            expected = xrelay.interpret(module, *inputs)
+        except xrelay.Error:
+            with pytest.raises(xrelay.Error):
+                exe(*inputs)
+        else:
+            assert_close(exe(*inputs), expected)
+
+
+def awkward(dtype):
+    if dtype.startswith("float"):
+        tiny, huge = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max
+        sizes = [0, tiny, 1e-20, 0.5, 1, 1.5, 2.5, 3, 88, 100, 1e10, huge, np.inf]
+        return np.array([np.nan, *sizes, *np.negative(sizes)], dtype)
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return np.array([least, most, *np.array([-7, -1, 0, 1, 2, 7, 31, 64]).astype(dtype)], dtype)
+
+
+def assert_each_close(found, expected, names):
+    for name, a, b in zip(names, found, expected, strict=True):
+        if a.dtype.kind == "f":
+            np.testing.assert_allclose(a, b, rtol=2e-6, atol=1e-37, err_msg=name)
+        else:
+            np.testing.assert_array_equal(a, b, err_msg=name)
+
+
+FLOAT_UNARY = "exp log log1p sqrt rsqrt sin cos tanh sigmoid erf floor ceil trunc round isnan isinf"
+BINARY = "add subtract multiply maximum minimum equal not_equal less less_equal greater"
+DIVISIONS = "divide mod floor_divide floor_mod"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint16", "int32", "int64"])
+def test_awkward_values(dtype):
+    is_float = dtype.startswith("float")
+    unary = f"negative abs sign {FLOAT_UNARY if is_float else 'bitwise_not'}".split()
+    binary = f"{BINARY} {'power' if is_float else 'left_shift right_shift'}".split()
+
+    def program(a, b, divisor):
+        return (
+            *(getattr(relay, name)(a) for name in unary),
+            *(getattr(relay, name)(a, b) for name in binary),
+            *(getattr(relay, name)(a, divisor) for name in DIVISIONS.split()),
+            relay.nn.relu(a),
+            relay.clip(a, 0, 6),
+        )
+
+    module = trace(program, (64,), (64,), (64,), dtype=dtype)
+    exe = compile_whole(module)
+    pairs = np.resize(list(itertools.product(awkward(dtype), repeat=2)), (12, 64, 2))
+    for a, b in pairs.transpose(0, 2, 1):
+        inputs = a, b, b if is_float else np.where(b == 0, b + 3, b)
+        names = [*unary, *binary, *DIVISIONS.split(), "relu", "clip"]
+        assert_each_close(exe(*inputs), xrelay.interpret(module, *inputs), names)
+
+
+def test_casts():
+    dtypes = ["bool", "int8", "uint8", "int32", "uint64", "float32", "float64"]
+    module = trace(
+        lambda x: tuple(relay.cast(relay.cast(x, a), b) for a in dtypes[::2] for b in dtypes),
+        (8,),
+    )
+    check(module, [np.array([0, 0.5, 1, 2.7, 100, 127, 3, 64], np.float32)])
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "low", "high", "ulps"),
+    [
+        ("exp", np.exp, -103, 88.7, 2),
+        ("log", np.log, 1e-3, 10, 4),
+        ("log1p", np.log1p, -0.99, 3, 5),
+        ("erf", scipy.special.erf, -6, 6, 8),
+        ("tanh", np.tanh, -11, 11, 8),
+        ("sigmoid", scipy.special.expit, -85, 30, 4),
+        ("sin", np.sin, -3e4, 3e4, 4),
+        ("cos", np.cos, -10, 10, 4),
+    ],
+)
+def test_accuracy(name, exact, low, high, ulps):
+    exe = compile_whole(trace(lambda x: getattr(relay, name)(x), (1 << 16,)))
+    x = np.linspace(low, high, 1 << 16, dtype=np.float32)
+    expected = exact(x.astype(np.float64))
+    assert (np.abs(exe(x) - expected) / np.spacing(np.abs(expected, dtype="f"))).max() <= ulps
+
+
+def test_log_softmax_keeps_tiny_terms():
+    exe = compile_whole(trace(lambda x: relay.nn.log_softmax(x), ("n",)))
+    found = exe(np.array([0, -18, -18], np.float32))
+    np.testing.assert_allclose(found[0], -2 * np.exp(-18.0), rtol=1e-5)
