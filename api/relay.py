@@ -5,10 +5,53 @@ module = relay.trace(lambda x: relay.nn.relu(x @ w + b), x=relay.tensor(("n", 8)
 
 from typing import Any
 
+from xrelay.dialects.language.specs import fn_type, ref_type
+from xrelay.dialects.language.tracing import (
+    Declaration,
+    List,
+    Option,
+    Prelude,
+    Tree,
+    ascribe,
+    closure,
+    function,
+    match,
+    ref,
+    ref_read,
+    ref_write,
+    tuple_,
+)
 from xrelay.dialects.tracing import Namespace, Value, const, dim, if_, tensor, trace
+from xrelay.dialects.types import TypeVariable
+from xrelay.runtime.values import Data
 
-__all__ = ["Value", "const", "dim", "if_", "tensor", "trace"]
+__all__ = [
+    "Data",
+    "List",
+    "Option",
+    "Tree",
+    "Value",
+    "ascribe",
+    "closure",
+    "const",
+    "data_type",
+    "dim",
+    "fn_type",
+    "function",
+    "if_",
+    "match",
+    "prelude",
+    "ref",
+    "ref_read",
+    "ref_type",
+    "ref_write",
+    "tensor",
+    "trace",
+    "tuple_",
+    "type_var",
+]
 
+data_type, type_var, prelude = Declaration, TypeVariable, Prelude()
 _OPS = Namespace()
 
 

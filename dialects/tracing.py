@@ -1,25 +1,42 @@
 """The Python builder: functions of traced values, derived from the op definitions."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
+from xrelay.dialects.call import Instance, require_count
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import dtype_name, numpy_dtype, scalar_array
 from xrelay.dialects.errors import Error, line_location, suggestion
+from xrelay.dialects.language import building, prelude
+from xrelay.dialects.language.specs import resolve_type
+from xrelay.dialects.language.types import DataType, FnType, UnsizedType, type_of, unsized
 from xrelay.dialects.ops import all_definitions, get_definition
-from xrelay.dialects.types import TensorType, describe_type, tensor_type
+from xrelay.dialects.types import (
+    TensorType,
+    TupleType,
+    describe_type,
+    symbols_in,
+    tensor_type,
+    variables_in,
+)
 
 active_builder: ContextVar[Builder] = ContextVar("active_builder")
 """Where ops go. Ops without operands, and nested bodies, cannot learn that from their operands."""
+
+_PYTHON_DEFAULTS = {"nn.leaky_relu": {"alpha": 0.01}, "nn.batch_matmul": {"transpose_b": True}}
+"""Where Relay's Python functions and its text format had different defaults."""
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -44,6 +61,21 @@ class Value:
 
     def astype(self, dtype: Any) -> "Value":
         return call_op(get_definition("cast"), self, dtype)
+
+    def __getitem__(self, index: int) -> "Value":
+        """A field of a tuple."""
+        count = len(type_of(self.ssa, TupleType, "a tuple").children)
+        position = index + count if isinstance(index, int) and index < 0 else index
+        return wrap([building.project(current_builder(), self.ssa, position)])
+
+    def __iter__(self) -> Iterator["Value"]:
+        return (wrap([field]) for field in building.unpack(current_builder(), self.ssa))
+
+    def __call__(self, *args: Any) -> Any:
+        signature = type_of(self.ssa, FnType, "a function")
+        require_count(signature.parameters, args, "argument", signature.describe())
+        values = [to_value(*pair) for pair in zip(args, signature.parameters)]
+        return wrap(building.apply(current_builder(), self.ssa, values))
 
     def __repr__(self) -> str:
         return f"Value({describe_type(self.ssa.type)})"
@@ -77,15 +109,27 @@ def current_builder() -> Builder:
     return builder
 
 
-def tensor(shape: Iterable[Dim | str] = (), dtype: Any = "float32") -> TensorType:
-    """A tensor type. A string in the shape names a symbolic dim."""
-    sizes = [dim(size) if isinstance(size, str) else size for size in shape]
-    for size in sizes:
-        if not isinstance(size, dims.Expr) and not (
-            isinstance(size, int | np.integer) and size >= 0
-        ):
+def tensor(
+    shape: Iterable[Dim | str | None] = (), dtype: Any = "float32"
+) -> TensorType | UnsizedType:
+    """A tensor type. A string in the shape names a symbolic dim, and None is Relay's `?`."""
+
+    def entry(size: Any) -> Dim | None:
+        if size is None or isinstance(size, str | dims.Expr):
+            return dim(size) if isinstance(size, str) else size
+        if not (isinstance(size, int | np.integer) and size >= 0):
             raise Error(f"a dim must be a name or an integer of 0 or more, got {size!r}")
-    return TensorType((s if isinstance(s, dims.Expr) else int(s) for s in sizes), dtype_name(dtype))
+        return int(size)
+
+    return unsized(map(entry, shape), dtype_name(dtype))
+
+
+def name_unknown_dims(parameter: str, target: Attribute) -> Attribute:
+    """The type of a global function's parameter, which is generic in its `?` dims."""
+    if not isinstance(target, UnsizedType):
+        return target
+    axes = enumerate(target.shape)
+    return TensorType((dim(f"{parameter}_{i}") if d is None else d for i, d in axes), target.dtype)
 
 
 def dim(name: str) -> dims.Expr:
@@ -104,9 +148,9 @@ def const(data: Any, dtype: Any = None) -> Value:
 
 def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
     """A traced value, or a constant. A Python number takes the dtype `like`."""
-    if isinstance(operand, Value | SSAValue):
-        return operand.ssa if isinstance(operand, Value) else operand
     builder = current_builder()
+    if isinstance(operand, Value | SSAValue):
+        return building.open_dims(builder, operand.ssa if isinstance(operand, Value) else operand)
     if isinstance(operand, dims.Expr):
         (size,) = builder.apply(get_definition("dims"), values=operand, shape=())
         return size if like in (None, "int64") else Value(size).astype(like).ssa
@@ -119,12 +163,108 @@ def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
     return builder.constant(scalar_array(operand, like or default))
 
 
+def to_value(given: Any, expected: Attribute | None = None) -> SSAValue:
+    """A value of any type. `expected` says what Python's numbers, lists and functions become."""
+    builder = current_builder()
+    if isinstance(given, Value):
+        return given.ssa
+    if isinstance(expected, TensorType | UnsizedType):
+        return to_ssa(given, expected.dtype)
+    if isinstance(given, tuple):
+        fits = isinstance(expected, TupleType) and len(expected.children) == len(given)
+        types = expected.children if isinstance(expected, TupleType) and fits else repeat(None)
+        return building.make_tuple(builder, [to_value(*pair) for pair in zip(given, types)])
+    if isinstance(given, list):
+        return _to_list(given, expected)
+    if callable(given):
+        if not isinstance(expected, FnType):
+            raise Error("a Python function needs its types here; use relay.closure")
+        return building.closure(builder, expected, traced_body(given, *expected.results[:1]))
+    return to_ssa(given)
+
+
+def _to_list(items: list[Any], expected: Attribute | None) -> SSAValue:
+    builder = current_builder()
+    item = (
+        expected.children[0] if isinstance(expected, DataType) and expected.tag == "List" else None
+    )
+    values = [to_value(each, item) for each in items]
+    if item is None and not values:
+        raise Error("an empty list needs its type here; write relay.List[...].Nil()")
+    instance = prelude.list_of(item or values[0].type)
+    prelude.data_type(building.module_of(builder), "List")
+    rest = building.construct(builder, "Nil", (), instance)
+    for value in reversed(values):
+        rest = building.construct(builder, "Cons", (value, rest), instance)
+    return rest
+
+
+def traced_body(function: Callable[..., Any], result: Attribute | None = None) -> building.Body:
+    """A Python function as a body with one result."""
+    return lambda *args: [to_value(function(*(wrap([arg]) for arg in args)), result)]
+
+
+def to_arguments(
+    args: Sequence[Any], parameters: Sequence[Attribute], label: str, types: Mapping[str, Attribute]
+) -> list[SSAValue]:
+    """The arguments of a generic function. Those that show their types say what the others are."""
+    require_count(parameters, args, "argument", label)
+    done: dict[int, SSAValue] = {}
+
+    def lateness(index: int) -> int:
+        arg = args[index]
+        if isinstance(arg, Value):
+            return 0
+        return (
+            3
+            if callable(arg)
+            else 2
+            if isinstance(arg, int | float) or (isinstance(arg, list) and not arg)
+            else 1
+        )
+
+    for index in sorted(range(len(args)), key=lateness):
+        found = [done[i].type if i in done else None for i in range(len(args))]
+        instance, parameter = building.instantiate(parameters, found, types), parameters[index]
+
+        def is_fixed(*parts: Attribute, instance: Instance = instance) -> bool:
+            free = variables_in(parts) - instance.variables.keys()
+            return not free and symbols_in(parts) <= instance.sizes.keys()
+
+        if isinstance(parameter, FnType) and lateness(index) == 3 and not is_fixed(parameter):
+            if not is_fixed(*parameter.parameters):
+                raise Error(f"argument {index} of {label} needs its types; use relay.closure")
+            inputs, body = map(instance.apply, parameter.parameters), traced_body(args[index])
+            done[index] = building.inferred_closure(current_builder(), list(inputs), body)
+        else:
+            usable = is_fixed(parameter) or isinstance(parameter, TensorType)
+            done[index] = to_value(args[index], instance.apply(parameter) if usable else None)
+    return [done[index] for index in range(len(args))]
+
+
 def wrap(results: Sequence[SSAValue]) -> Any:
-    return Value(results[0]) if len(results) == 1 else tuple(map(Value, results))
+    """Results as the traced code sees them: tensors with a name for each dim."""
+    values = [
+        Value(to_ssa(each) if isinstance(each.type, UnsizedType) else each) for each in results
+    ]
+    return values[0] if len(values) == 1 else tuple(values)
 
 
 def unwrap(results: Any) -> list[SSAValue]:
-    return [to_ssa(each) for each in (results if isinstance(results, tuple | list) else (results,))]
+    """A Python tuple or list at the top is several results."""
+    return [
+        to_value(each) for each in (results if isinstance(results, tuple | list) else (results,))
+    ]
+
+
+@contextmanager
+def building_in(function: FuncOp) -> Iterator[Builder]:
+    builder = Builder(function.body.block)
+    token = active_builder.set(builder)
+    try:
+        yield builder
+    finally:
+        active_builder.reset(token)
 
 
 def call_op(definition: type[OpDef], *args: Any, **named: Any) -> Any:
@@ -136,7 +276,9 @@ def call_op(definition: type[OpDef], *args: Any, **named: Any) -> Any:
         operands += operands.pop()
     if len(rest) > len(definition.positional):
         raise Error(f"{definition.name}: too many arguments")
-    attributes = {**dict(zip(definition.positional, rest)), **named}
+    attributes = _PYTHON_DEFAULTS.get(definition.name, {})
+    attributes = {**attributes, **dict(zip(definition.positional, rest)), **named}
+    operands = [Value(to_ssa(o)) if isinstance(o, Value) else o for o in operands]
     dtypes = [o.dtype for o in operands if isinstance(o, Value)]
     like = next((dtype for dtype in dtypes if dtype != "bool"), None)
 
@@ -160,23 +302,21 @@ def if_(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -
     return wrap(current_builder().branch(to_ssa(condition), *bodies))
 
 
-def trace(function: Callable[..., Any], /, **parameters: Attribute) -> ModuleOp:
+def trace(function: Callable[..., Any], /, **parameters: Any) -> ModuleOp:
     """Build a module whose `@main` does what `function` does to values of these types."""
+    module, types = ModuleOp([]), []
     for name, given in parameters.items():
-        if not isinstance(given, Attribute):
-            raise Error(f"parameter '{name}' needs a type such as relay.tensor((2, 3), 'float32')")
-    module = ModuleOp([])
-    main = functions.add_function(module, "main", list(parameters.values()))
+        try:
+            types.append(name_unknown_dims(name, resolve_type(module, given)))
+        except Error as error:
+            raise Error(f"parameter '{name}': {error}") from None
+    main = building.declare_function(module, "main", types, ())
     functions.name_inputs(main, list(parameters))
-    block = main.body.block
-    token = active_builder.set(Builder(block))
-    try:
-        arguments = dict(zip(parameters, map(Value, block.args)))
+    with building_in(main):
+        arguments = dict(zip(parameters, map(Value, main.body.block.args)))
         by_name = arguments.keys() <= inspect.signature(function).parameters.keys()
         results = function(**arguments) if by_name else function(*arguments.values())
         functions.finish_function(main, unwrap(results))
-    finally:
-        active_builder.reset(token)
     return module
 
 

@@ -1,6 +1,6 @@
 """Checks a caller's arguments against a function's parameters, and reads off the dims."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -30,15 +30,19 @@ class Signature:
         names = self.names
         if len(args) > len(names):
             raise Error(f"got {len(args)} inputs, but the model takes {self._listing()}")
+        self._require_inputs(named)
         for name in named:
-            if name not in names:
-                hint = suggestion(name, names)
-                raise Error(f"there is no input '{name}' among {self._listing()}{hint}")
             if name in names[: len(args)]:
                 raise Error(f"input '{name}' is given twice")
         if missing := [name for name in names[len(args) :] if name not in named]:
             raise Error(f"missing input {', '.join(map(repr, missing))}")
         return [*args, *(named[name] for name in names[len(args) :])]
+
+    def _require_inputs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.names:
+                hint = suggestion(name, self.names)
+                raise Error(f"there is no input '{name}' among {self._listing()}{hint}")
 
     def _listing(self) -> str:
         return f"({', '.join(self.names)})"
@@ -47,18 +51,30 @@ class Signature:
         self, args: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, int]]:
         """The checked arguments, and the size of each symbol."""
-        given = zip(self.names, self.types, self.order(args, named))
-        values = [take_in(self._module, *argument) for argument in given]
+        values, sizes = self._take(self.names, self.types, self.order(args, named))
+        for symbol in self._unshown:  # an empty list gives no size to the dims of its items
+            sizes.setdefault(symbol, 0)
+        return values, sizes
+
+    def bind_some(self, named: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+        """Like `bind`, for any of the inputs."""
+        self._require_inputs(named)
+        types = [self.types[self.names.index(name)] for name in named]
+        values, sizes = self._take(list(named), types, list(named.values()))
+        return dict(zip(named, values)), sizes
+
+    def _take(
+        self, names: Sequence[str], types: Sequence[Attribute], given: Sequence[Any]
+    ) -> tuple[list[Any], dict[str, int]]:
+        values = [take_in(self._module, *argument) for argument in zip(names, types, given)]
         tensors = [
             (name, *found)
-            for name, expected, value in zip(self.names, self.types, values)
+            for name, expected, value in zip(names, types, values)
             for found in typed_tensors(self._module, expected, value)
         ]
         sizes: dict[str, int] = {}
         for _, expected, array in tensors:
             read_sizes(expected, array, sizes)
-        for symbol in self._unshown:  # an empty list gives no size to the dims of its items
-            sizes.setdefault(symbol, 0)
         for name, expected, array in tensors:
             self.check_dims(name, expected, array.shape, sizes)
         return values, sizes

@@ -12,6 +12,7 @@ from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp, IfOp
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, error_at
+from xrelay.dialects.limits import nesting_room
 from xrelay.dialects.rules import holds
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.runtime import language_steps  # noqa: F401
@@ -36,7 +37,9 @@ class Program:
 
     def plan(self, function: FuncOp) -> FunctionPlan:
         if function not in self._plans:
-            self._plans[function] = FunctionPlan(self, Signature(function), function.body.block)
+            with nesting_room():
+                plan = FunctionPlan(self, Signature(function), function.body.block)
+            self._plans[function] = plan
         return self._plans[function]
 
     def run(

@@ -26,6 +26,7 @@ from xrelay.dialects.types import (
 )
 
 DimPair = tuple[Dim | None, Dim | None]
+_TENSORS = (TensorType, UnsizedType)
 
 
 class AscribeOp(TypedOp):
@@ -43,38 +44,39 @@ class AscribeOp(TypedOp):
 
     @property
     def checks(self) -> list[tuple[Dim | None, Dim]]:
-        """The dims that must be equal: the operand's, or None for `?`, and the result's."""
-        pairs = self._pairs(self.exactly(1)[0].type, self.type, fixed=False)
-        return [
-            (found, wanted) for found, wanted in pairs if wanted is not None and found != wanted
-        ]
-
-    def _pairs(self, found: Attribute, wanted: Attribute, fixed: bool) -> Iterator[DimPair]:
-        """Where values can also flow in, the type is `fixed`: its `?` dims must stay."""
-        if found == wanted:
-            return
-        if isinstance(found, TensorType | UnsizedType) and isinstance(
-            wanted, TensorType | UnsizedType
-        ):
-            pairs = list(zip(found.shape, wanted.shape))
-            fits = (found.dtype, len(found.shape)) == (wanted.dtype, len(wanted.shape))
-            if fits and not (fixed and any((a is None) != (b is None) for a, b in pairs)):
-                yield from pairs
-                return
-        elif isinstance(wanted, CompoundType) and same_form(wanted, found):
-            assert isinstance(found, CompoundType)
-            fixed = fixed or _takes_values_in(enclosing_module(self), wanted)
-            for pair in zip(found.children, wanted.children):
-                yield from self._pairs(*pair, fixed)
-            return
-        source = describe_type(self.args[0].type)
-        raise Error(f"expected {describe_type(self.type)}, got {source}")
+        found = self.exactly(1)[0].type
+        return required_dims(enclosing_module(self), found, self.type)
 
     def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
         for found, wanted in self.checks:
             if found is not None:
                 rules.equal(found, wanted, "the value has the declared shape")
         return (self.type,)
+
+
+def required_dims(
+    module: ModuleOp, source: Attribute, target: Attribute
+) -> list[tuple[Dim | None, Dim]]:
+    """The dims that must be equal for a `source` to be a `target`. None stands for a `?`."""
+
+    def pairs(found: Attribute, wanted: Attribute, fixed: bool) -> Iterator[DimPair]:
+        """Where values can also flow in, the type is `fixed`: its `?` dims must stay."""
+        if found == wanted:
+            return
+        if isinstance(found, _TENSORS) and isinstance(wanted, _TENSORS):
+            axes = list(zip(found.shape, wanted.shape))
+            fits = (found.dtype, len(found.shape)) == (wanted.dtype, len(wanted.shape))
+            if fits and not (fixed and any((a is None) != (b is None) for a, b in axes)):
+                yield from axes
+                return
+        elif isinstance(wanted, CompoundType) and same_form(wanted, found):
+            assert isinstance(found, CompoundType)
+            for pair in zip(found.children, wanted.children):
+                yield from pairs(*pair, fixed or _takes_values_in(module, wanted))
+            return
+        raise Error(f"expected {describe_type(target)}, got {describe_type(source)}")
+
+    return [(a, b) for a, b in pairs(source, target, False) if b is not None and a != b]
 
 
 def _takes_values_in(module: ModuleOp, target: CompoundType) -> bool:

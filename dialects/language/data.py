@@ -134,7 +134,7 @@ def data_types(module: ModuleOp) -> Iterator[DataTypeOp]:
 
 def find_data_type(module: ModuleOp, name: str) -> DataTypeOp | None:
     """A hit takes constant time. A miss scans the module."""
-    table: dict[str, DataTypeOp] = module.__dict__.setdefault("_relay_data_types", {})
+    table: dict[str, DataTypeOp] = vars(module).setdefault("_relay_data_types", {})
     if name not in table or table[name].parent_op() is not module:
         table.clear()
         for each in data_types(module):

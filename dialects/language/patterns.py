@@ -16,6 +16,9 @@ from xrelay.dialects.types import TupleType, describe_type
 Pattern: TypeAlias = str | tuple[Any, ...]
 """`WILDCARD`, `BIND`, or `(head, *patterns)`, whose head is a constructor's name or `TUPLE`."""
 
+_Step: TypeAlias = tuple[str | None, int]
+_Problem: TypeAlias = tuple[list[tuple[Any, ...]], tuple[Attribute, ...], tuple[_Step, ...]]
+
 WILDCARD = "_"
 BIND = "?"
 TUPLE = ""
@@ -84,9 +87,8 @@ def missing_case(
     Each problem is a table, with a row for each pattern and a column for each part of the value.
     It splits on the heads of the first column. `path` lists the heads taken, in prefix order.
     """
-    Path = tuple[tuple[str | None, int], ...]
-    problems: list[tuple[list[tuple[Pattern, ...]], tuple[Attribute, ...], Path]]
-    problems, work = [([(pattern,) for pattern in patterns], (target,), ())], 0
+    problems: list[_Problem] = [([(pattern,) for pattern in patterns], (target,), ())]
+    work = 0
     while problems:
         rows, types, path = problems.pop()
         if not rows:
@@ -109,7 +111,7 @@ def missing_case(
     return None
 
 
-def _rebuild(path: Sequence[tuple[str | None, int]]) -> Pattern:
+def _rebuild(path: Sequence[_Step]) -> Pattern:
     stack: list[Pattern] = []
     for head, count in reversed(path):
         stack.append(WILDCARD if head is None else (head, *(stack.pop() for _ in range(count))))

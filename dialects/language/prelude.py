@@ -72,8 +72,7 @@ class Code:
         self.builder = builder
 
     def call(self, name: str, *args: SSAValue) -> SSAValue:
-        callee = function(building.module_of(self.builder), name)
-        assert callee is not None
+        callee = require(building.module_of(self.builder), name)
         return building.call(self.builder, callee, args)[0]
 
     def apply(self, closure: SSAValue, *args: SSAValue) -> SSAValue:
@@ -124,9 +123,11 @@ FUNCTIONS: dict[str, Definition] = {}
 
 def function(module: ModuleOp, name: str) -> FuncOp | None:
     """The prelude's function of this name. If the module uses the name, it gets a number too."""
-    if name not in FUNCTIONS:
-        return None
-    added: dict[str, FuncOp] = module.__dict__.setdefault("_relay_prelude", {})
+    return require(module, name) if name in FUNCTIONS else None
+
+
+def require(module: ModuleOp, name: str) -> FuncOp:
+    added: dict[str, FuncOp] = vars(module).setdefault("_relay_prelude", {})
     if name not in added or added[name].parent_op() is not module:
         signature, body = FUNCTIONS[name]
         add_types(module, (signature,))

@@ -43,7 +43,7 @@ class RefReadOp(LanguageOp):
     traits = traits_of(MemoryReadEffect())
 
     def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
-        return (type_of(*self.exactly(1), RefType, "a reference").contents,)
+        return (type_of(self.exactly(1)[0], RefType, "a reference").contents,)
 
 
 class RefWriteOp(LanguageOp):

@@ -40,7 +40,7 @@ class ProjectOp(LanguageOp):
         return self.literal("index")
 
     def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
-        found = type_of(*self.exactly(1), TupleType, "a tuple")
+        found = type_of(self.exactly(1)[0], TupleType, "a tuple")
         if type(self.index) is not int:
             raise Error("needs the property 'index'")
         if not 0 <= self.index < len(found.children):

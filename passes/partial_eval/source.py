@@ -1,0 +1,42 @@
+"""Facts about the module that is being evaluated, each worked out once."""
+
+from functools import cache
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from xrelay.dialects import functions
+from xrelay.dialects.call import CallOp
+from xrelay.dialects.language import ApplyOp, RefWriteOp
+from xrelay.dialects.uses import captures, live_ops
+
+
+def op_count(op: Operation) -> int:
+    return sum(1 for _ in op.walk())
+
+
+def is_opaque(function: FuncOp) -> bool:
+    """A composite or a compiler region belongs to its target: its body and its calls stay."""
+    return functions.COMPOSITE in function.attributes or functions.COMPILER in function.attributes
+
+
+class Source:
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.live_ops, self.captures, self.size = cache(live_ops), cache(captures), cache(op_count)
+        self.instance = cache(CallOp.instance)
+        graph = functions.callees_first(functions.functions(module))
+        self.called = {callee for callees in graph.values() for callee in callees}
+        self.writers = {
+            function
+            for function in graph
+            if any(isinstance(op, RefWriteOp | ApplyOp) for op in function.walk())
+        }
+        """The functions that may write to a reference."""
+        count = 0
+        while count < len(self.writers):
+            count = len(self.writers)
+            for function, callees in graph.items():
+                if not self.writers.isdisjoint(callees):
+                    self.writers.add(function)

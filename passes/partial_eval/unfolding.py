@@ -1,0 +1,176 @@
+"""Decides which calls are unfolded, so that evaluation stops and the code stays bounded.
+
+A call of a function that is not being unfolded is unfolded. A recursive call is unfolded if no
+run-time test lies between it and the previous one, or if it descends into known data. Where
+recursion must stop, the unfolding that led nowhere is undone, and its call stays.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from xrelay.dialects.call import CallOp, Instance
+from xrelay.dialects.errors import describe_location, short_name
+from xrelay.dialects.known import SMALL
+from xrelay.dialects.language.patterns import TUPLE
+from xrelay.dialects.types import parts_of
+from xrelay.passes.partial_eval.values import Aggregate, Closure, Constant, Deferred, Value
+
+DEEPEST = 64
+"""No call is unfolded inside more residual branches and closures than this."""
+LARGEST_TYPE = 1000
+"""The most parts in the type arguments of an unfolding."""
+ATTEMPTS = 3
+"""After the steps have run out this many times, nothing more is unfolded."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What unfolding may spend in a module. The first two come on top of the module's own size."""
+
+    max_steps: int = 100_000
+    """Ops evaluated."""
+    max_ops: int = 5_000
+    """Residual ops, data values and closures made."""
+    max_elements: int = 1 << 22
+    """Elements that constant folding reads and writes, small tensors aside."""
+
+
+class GaveUp(NamedTuple):
+    """A place where the evaluator left work to the run, and why."""
+
+    what: str
+    place: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.what}{f' at {self.place}' if self.place else ''}: {self.reason}"
+
+
+@dataclass(eq=False)
+class Unfolding:
+    key: object
+    call: Operation | None
+    """None for the body of a residual function or closure, which cannot be undone."""
+    depth: int
+    ages: Sequence[float]
+    """For each argument, the least serial of known data that it has had."""
+    matches: int
+    ops: int
+    landmark: object = None
+    """The state of an earlier call of the chain, to which an endless recursion comes back."""
+    count: int = 1
+    recurs: bool = False
+
+
+class Refusal(Exception):
+    """A call stays a call: that of `target`, which is undone, or else the one in hand."""
+
+    def __init__(self, reason: str, target: Unfolding | None = None) -> None:
+        self.reason, self.target = reason, target
+
+
+@dataclass
+class Unfolder:
+    budget: Budget
+    size: int
+    """The number of ops in the module."""
+    steps: int = 0
+    ops: int = 0
+    elements: int = 0
+    matches: int = 0
+    """The number of matches that known data has decided."""
+    gave_up: list[GaveUp] = field(default_factory=list)
+    _attempts: int = ATTEMPTS
+    _too_costly: dict[Operation | None, str] = field(default_factory=dict)
+
+    def note(self, op: Operation, reason: str, what: str | None = None) -> None:
+        what = what or (f"call of @{op.callee_name}" if isinstance(op, CallOp) else "call")
+        self.gave_up.append(GaveUp(what, describe_location(op.location), reason))
+
+    def residual_body(self, code: Operation, count: int, depth: int) -> dict[object, Unfolding]:
+        """The entry for a body that is evaluated on `count` unknown arguments."""
+        return {(code,): Unfolding((code,), None, depth, [math.inf] * count, self.matches, 0)}
+
+    def begin(
+        self,
+        call: Operation,
+        code: Operation,
+        args: Sequence[Value],
+        instance: Instance,
+        active: Mapping[object, Unfolding],
+        live: Sequence[Unfolding],
+        depth: int,
+        store_version: int,
+    ) -> Unfolding:
+        """Start an unfolding, or raise `Refusal`. `live` are those that can still be undone."""
+        # `map` inside the function that it maps is another use of it, and no recursion.
+        key = (code, *(a.code for a in args if isinstance(a, Closure) and a.code is not code))
+        new = Unfolding(key, call, depth, [_age(arg) for arg in args], self.matches, self.ops)
+        state = (store_version, *map(_known_part, args))
+        new.landmark, previous = state, active.get(key)
+        if previous is not None and previous.depth != depth:
+            if not any(age < least for age, least in zip(new.ages, previous.ages)):
+                useless = previous.matches == self.matches and previous in reversed(live)
+                reason = "its recursion depends on run-time values"
+                raise Refusal(reason, previous if useless else None)
+            new.ages = list(map(min, new.ages, previous.ages))
+        elif previous is not None:
+            if state == previous.landmark:
+                chain = (each for each in live if (each.key, each.depth) == (key, depth))
+                raise Refusal("its recursion does not end", next(chain, None))
+            new.count = previous.count + 1
+            if new.count.bit_count() > 1:  # Brent's way to find a cycle
+                new.landmark = previous.landmark
+        if previous is not None:
+            previous.recurs = True
+        if call in self._too_costly:
+            raise Refusal(self._too_costly[call])
+        if depth >= DEEPEST:
+            raise Refusal(f"it is inside {DEEPEST} branches")
+        if reason := self._overspent(instance):
+            target = next((each for each in live if each.recurs), live[0] if live else None)
+            self._too_costly[target.call if target else call] = reason
+            raise Refusal(reason, target)
+        return new
+
+    def _overspent(self, instance: Instance) -> str | None:
+        budget = self.budget
+        if self.steps >= budget.max_steps + self.size * bool(budget.max_steps):
+            self._attempts -= 1
+            if self._attempts > 0:
+                self.steps = 0
+            return f"unfolding takes more than max_steps={budget.max_steps}"
+        if self.ops > budget.max_ops + self.size:
+            return f"unfolding makes more than max_ops={budget.max_ops}"
+        if any(True for _ in islice(parts_of(instance.variables.values()), LARGEST_TYPE, None)):
+            return "its type arguments keep growing"
+        return None
+
+    def affords_fold(self, op: Operation, constants: Sequence[Constant]) -> bool:
+        """Pay for a fold inside an unfolding that reads and writes these constants."""
+        cost = sum(each.array.size for each in constants if each.array.size > SMALL)
+        self.elements += cost
+        if cost and self.elements > self.budget.max_elements:
+            self.steps += cost // SMALL  # the work was done all the same
+            reason = f"folding takes more than max_elements={self.budget.max_elements}"
+            self.note(op, reason, short_name(op))
+            return False
+        return True
+
+
+def _age(value: Value, layers: int = 2) -> float:
+    """Known data is older than whatever it is part of, so a descent into it ends."""
+    if isinstance(value, Aggregate) and value.head == TUPLE:
+        return min((_age(f, layers - 1) for f in value.fields if layers), default=math.inf)
+    return value.serial if isinstance(value, Aggregate | Closure) else math.inf
+
+
+def _known_part(value: Value) -> object:
+    if isinstance(value, Constant):
+        return value.array.tobytes() if value.array.ndim == 0 else value
+    return value if isinstance(value, Deferred) else value.type

@@ -1,0 +1,110 @@
+"""Partial values: what the evaluator knows of a value. An unknown one is its SSA value.
+
+A value with a known part has no op in the residual program until some residual op needs it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from xrelay.dialects.call import Instance
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.language import ClosureOp
+from xrelay.dialects.types import TensorType
+from xrelay.dialects.weights import WeightsAttr
+
+if TYPE_CHECKING:
+    from xrelay.passes.partial_eval.store import Store
+    from xrelay.passes.partial_eval.unfolding import Unfolding
+
+next_serial = itertools.count().__next__
+
+
+@dataclass(eq=False)
+class Constant:
+    array: Array
+    source: WeightsAttr | None = None
+
+    @cached_property
+    def weights(self) -> WeightsAttr:
+        return self.source or WeightsAttr(self.array)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType.of(self.array)
+
+
+@dataclass(eq=False)
+class Deferred:
+    """A value whose op, if it is ever needed, goes where the program made the value."""
+
+    type: Attribute
+    place: Operation
+    """The op goes in front of this one, and takes `source`'s location."""
+    source: Operation
+    residual: SSAValue | None = field(default=None, init=False)
+    serial: int = field(default_factory=next_serial, init=False)
+    """It is higher than those of the value's parts."""
+
+
+@dataclass(eq=False)
+class Aggregate(Deferred):
+    """A tuple, or a value of a data type."""
+
+    head: str
+    fields: Sequence[Value]
+
+
+@dataclass(eq=False)
+class Closure(Deferred):
+    code: ClosureOp
+    scope: Scope
+    depth: int
+
+
+@dataclass(eq=False)
+class Cell(Deferred):
+    """A reference. It has *escaped* once it has a residual: then unknown code may reach it."""
+
+    store: Store
+    initial: Value
+    writes: list[tuple[Operation, Operation, Value]] = field(default_factory=list)
+    """The place, source and value of each write that the residual program lacks."""
+
+
+@dataclass(eq=False)
+class Joined(Deferred):
+    """What a cell holds after the residual branch `place`: a further result of that, if needed."""
+
+    options: Sequence[Value]
+
+
+Value: TypeAlias = SSAValue | Constant | Deferred
+
+
+@dataclass
+class Scope:
+    """One run through a function's body: what its values, symbols and type variables stand for."""
+
+    values: dict[SSAValue, Value]
+    instance: Instance
+    active: Mapping[object, Unfolding]
+    """The latest unfolding of each function on the way here."""
+
+
+def common_value(options: Sequence[Value | None]) -> Value | None:
+    """What all the arms of a branch agree on. It is then in scope outside them."""
+    first = options[0]
+    if isinstance(first, Constant):
+        agree = all(
+            isinstance(each, Constant) and each.weights == first.weights for each in options
+        )
+    else:
+        agree = len(options) > 1 and all(each is first for each in options)
+    return first if agree else None
