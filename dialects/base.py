@@ -7,6 +7,7 @@ property `binds` with its upper bound. An op whose properties mention a local *n
 that binds it, as a trailing operand, so that the dependence is an edge like any other.
 """
 
+from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -40,7 +41,13 @@ def traits_of(*traits: OpTrait) -> OpTraits:
     return OpTraits(lambda: traits)
 
 
-class RelayOp(Operation):
+class _PlainChecks(ABCMeta):
+    """`isinstance` without ABC's registry, which no op uses and which slows every pass."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class RelayOp(Operation, metaclass=_PlainChecks):
     """Base of the dialect's ops. A subclass with a `name` joins the dialect."""
 
     region_count: ClassVar[int | None] = 0

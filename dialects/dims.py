@@ -390,12 +390,22 @@ def _extremum(kind: Literal["min", "max"], dims: tuple[Dim, ...]) -> Dim:
     args = prune(dims)
     if len(args) > 1:
         args = prune(part for dim in args for part in flatten(dim))
+    if kind == "min" and isinstance(cap := args[0], int) and cap > 0:
+        args = prune(_cap_factors(dim, cap) for dim in args)
     if len(args) == 1:
         return args[0]
     args.sort(key=lambda dim: (isinstance(dim, int), str(dim)))
     pick = min if kind == "min" else max
     lows, highs = zip(*map(bounds, args))
     return _from_atom(kind, tuple(args), pick(lows), pick(highs))
+
+
+def _cap_factors(dim: Dim, cap: int) -> Dim:
+    """A dim with the same minimum with `cap`: `min(2*n, 1)` is `min(n, 1)`."""
+    terms = terms_of(dim)
+    if any(factor < 0 or any(atom.low < 0 for atom in atoms) for atoms, factor in terms.items()):
+        return dim
+    return _from_terms({atoms: min(factor, cap) for atoms, factor in terms.items()})
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -443,7 +453,9 @@ class Relation(NamedTuple):
         return None
 
     def simplify(self) -> Relation:
-        """`a == min(a, b)` is `a <= b`, and likewise for max."""
+        """`a == min(a, b)` is `a <= b`, and likewise for max; `3*a != 0` is `a != 0`."""
+        if self.op != "<=" and self.right == 0 and len(terms := terms_of(self.left)) == 1:
+            return Relation(_from_terms(dict.fromkeys(terms, 1)), self.op, 0)
         for dim, other in ((self.left, self.right), (self.right, self.left)):
             atom = _as_atom(other)
             if self.op == "==" and atom and atom.kind in ("min", "max") and dim in atom.args:

@@ -13,10 +13,12 @@ A function is closed, and generic in the symbols and type variables of its param
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.types import symbols_shown
@@ -29,6 +31,7 @@ DECLARED = "relay.declared"
 DIMS = "relay.dims"
 LAZY = "relay.lazy"
 SHAPE_OF = "relay.shape_of"
+_PRIVATE = StringAttr("private")
 
 
 def functions(module: ModuleOp) -> Iterator[FuncOp]:
@@ -69,8 +72,13 @@ def callees_first(roots: Iterable[FuncOp]) -> dict[FuncOp, list[FuncOp]]:
     return finished
 
 
+def _cache(module: Any) -> dict[str, Any]:
+    """Where a module keeps look-up tables, which a clone does not inherit."""
+    return module.__dict__
+
+
 def _table(module: ModuleOp) -> dict[str, FuncOp]:
-    return module.__dict__.setdefault("_relay_functions", {})
+    return _cache(module).setdefault("_relay_functions", {})
 
 
 def find_function(module: ModuleOp, name: str) -> FuncOp | None:
@@ -97,27 +105,38 @@ def add_function(module: ModuleOp, name: str, parameters: Sequence[Attribute]) -
     last = module.body.block.last_op
     if not isinstance(last, FuncOp) or table.get(last.sym_name.data) is not last:
         find_function(module, "")  # a miss, which brings the table up to date
-    counters: dict[str, int] = module.__dict__.setdefault("_relay_counters", {})
+    counters: dict[str, int] = _cache(module).setdefault("_relay_counters", {})
     unique = name
     while unique in table and table[unique].parent_op() is module:
         counters[name] = counters.get(name, 0) + 1
         unique = f"{name}_{counters[name]}"
-    function = FuncOp(unique, (parameters, ()), visibility=None if unique == "main" else "private")
+    properties: dict[str, Attribute] = {
+        "sym_name": StringAttr(unique),
+        "function_type": _function_type(tuple(parameters), ()),
+    }
+    if unique != "main":
+        properties["sym_visibility"] = _PRIVATE
+    function = FuncOp.create(properties=properties, regions=[Region(Block(arg_types=parameters))])
     module.body.block.add_op(function)
     table[unique] = function
     return function
 
 
 def finish_function(function: FuncOp, results: Sequence[SSAValue]) -> None:
-    function.body.block.add_op(ReturnOp(*results))
+    function.body.block.add_op(ReturnOp.create(operands=results))
     update_signature(function)
 
 
 def update_signature(function: FuncOp) -> None:
     """Make the function's type that of its parameters and returned values."""
     block = function.body.block
-    results = [value.type for value in returned(block)]
-    function.function_type = FunctionType.from_lists(block.arg_types, results)
+    results = tuple(value.type for value in returned(block))
+    function.function_type = _function_type(tuple(block.arg_types), results)
+
+
+@lru_cache(maxsize=4096)
+def _function_type(inputs: tuple[Attribute, ...], outputs: tuple[Attribute, ...]) -> FunctionType:
+    return FunctionType.from_lists(inputs, outputs)
 
 
 def returned(block: Block) -> Sequence[SSAValue]:
@@ -126,16 +145,16 @@ def returned(block: Block) -> Sequence[SSAValue]:
 
 
 def enclosing_function(op: Operation | None) -> FuncOp:
-    while op is not None and not isinstance(op, FuncOp):
+    while op is not None and type(op) is not FuncOp:
         op = op.parent_op()
-    if op is None:
+    if type(op) is not FuncOp:
         raise Error("must be inside a function")
     return op
 
 
 def enclosing_module(op: Operation) -> ModuleOp:
     module = enclosing_function(op).parent_op()
-    if not isinstance(module, ModuleOp):
+    if type(module) is not ModuleOp:
         raise Error("must be inside a module")
     return module
 

@@ -43,7 +43,7 @@ def pinned_sizes(main: FuncOp, shapes: Shapes, sizes: Mapping[str, int]) -> dict
     for name, (tensor, shape) in given.items():
         open_dims = [dims.substitute(dim, pins) for dim in tensor.shape]
         filled: Any = [dim if size is None else size for dim, size in zip(open_dims, shape)]
-        signature.check_dims(name, tensor, [*filled, *shape[tensor.rank :]], pins)
+        signature.check_dims(name, tensor, filled + shape[tensor.rank :], pins)
     return pins
 
 
@@ -82,7 +82,7 @@ def equate_inputs(main: FuncOp, pins: Mapping[str, int]) -> tuple[dict[str, Dim]
 
 
 def _solution(condition: Condition | None, order: Mapping[str, int]) -> dict[str, Dim]:
-    if condition is None or len(condition) > 1 or condition[0].op != "==":
+    if condition is None or len(condition) != 1 or condition[0].op != "==":
         return {}
     for name, dim in dims.solve(condition[0].left - condition[0].right).items():
         if isinstance(dim, int):

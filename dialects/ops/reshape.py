@@ -86,7 +86,7 @@ class Reshape(Reshaping, name="reshape"):
                 width = 2
                 new.append(dims.product(consume(2)))
             elif entry == -4:
-                new += _split(rules, *consume(1), remaining[:2])
+                new += _split(rules, consume(1)[0], remaining[:2])
                 del remaining[:2]
             else:
                 stated.append(self._literal(rules, entry, current, old))
@@ -98,7 +98,9 @@ class Reshape(Reshaping, name="reshape"):
             new[free] = rules.fresh()  # an entry may turn out 0 or negative, and cancel a dim
         else:
             count = dims.product(dim for axis, dim in enumerate(old) if axis not in cancelled)
-            new[free] = rules.divide(count, dims.product(stated), _SAME_COUNT)
+            divisor = dims.product(stated)
+            rules.require(Relation(divisor, "!=", 0), what="no size beside -1 is 0")
+            new[free] = rules.divide(count, divisor, _SAME_COUNT)
         return tuple(new)
 
     def _literal(self, rules: ShapeRules, entry: Dim, current: Dim | None, old: Shape) -> Dim:
