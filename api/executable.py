@@ -16,13 +16,11 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.limits import nesting_room
 from xrelay.dialects.tensor_op import TensorOp
-from xrelay.dialects.weights import WeightsAttr
 from xrelay.partitioning import TargetLike, partition, resolve_targets
 from xrelay.passes import pass_class
 from xrelay.passes.rewriting import paused_collector
-from xrelay.passes.target import Target
 from xrelay.passes.target_kernels import build_kernels
-from xrelay.pipeline import apply, parse_passes
+from xrelay.pipeline import apply
 from xrelay.runtime.arguments import Signature
 from xrelay.runtime.boundary import hand_over
 from xrelay.runtime.interpreter import Program
@@ -33,18 +31,11 @@ _REMEMBERED_CALLS = 64
 _GRAPH_OPS = (TensorOp, ConstantOp, GuardOp, IfOp, YieldOp, ReturnOp, FuncOp, ModuleOp)
 
 
-def _preparing_passes(module: ModuleOp) -> list[ModulePass]:
+def preparing_passes(module: ModuleOp) -> list[ModulePass]:
     """What `compile` runs before it partitions. A plain graph has nothing to evaluate early."""
     is_graph = all(isinstance(op, _GRAPH_OPS) or _is_placed(op) for op in module.walk())
     names = ("simplify",) if is_graph else ("partial-eval", "simplify")
     return [pass_class(name)() for name in names]
-
-
-def compile_passes(module: ModuleOp, targets: Sequence[Target]) -> list[ModulePass]:
-    """All that `compile` does to the IR, for whoever wants to watch it pass by pass."""
-    partitioning = "merge-composite,annotate-target,merge-compiler-regions,partition-graph"
-    rounds = (parse_passes(partitioning, (target,)) for target in targets)
-    return _preparing_passes(module) + [each for passes in rounds for each in passes]
 
 
 def _is_placed(op: object) -> bool:
@@ -75,7 +66,7 @@ def compile(
     functions.get_function(module)
     with nesting_room(), paused_collector():
         private = module.clone()
-        apply(private, _preparing_passes(private))
+        apply(private, preparing_passes(private))
     several = isinstance(targets, Iterable) and not isinstance(targets, str)
     options = {"threads": threads and int(threads), "precision": precision}
     return Executable(private, list(targets) if several else [targets], options)  # type: ignore[arg-type]
@@ -163,15 +154,15 @@ class Executable:
 
         weights = {each.key: each.data for each in stored_constants(self.module)}
         text = print_ir(self.module, print_debuginfo=True)
-        return _restore, (text, list(weights.values()), self._targets, self.options)
+        return _restore, (text, weights, self._targets, self.options)
 
 
 def _restore(
-    text: str, arrays: Sequence[Array], targets: Sequence[TargetLike], options: Mapping[str, Any]
+    text: str,
+    weights: Mapping[str, Array],
+    targets: Sequence[TargetLike],
+    options: Mapping[str, Any],
 ) -> Executable:
     from xrelay.formats.ir_text import parse_ir
 
-    weights = [WeightsAttr(array) for array in arrays]
-    for each in weights:
-        each.format_contents()  # a live constant that has been printed parses from its key
-    return Executable(parse_ir(text, "<pickle>"), targets, options)
+    return Executable(parse_ir(text, "<pickle>", weights=weights), targets, options)

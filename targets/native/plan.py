@@ -111,7 +111,7 @@ class Plan:
         self.steps.append(Step(kernel, tasks, kernel.arguments, kernel.scratch_bytes, label, flops))
 
     def assign(self, work: Assignment) -> None:
-        """Do the work in the epilogue of a pending buffer if one will take it, or else in a loop."""
+        """Do the work in the epilogue of a pending buffer that will take it, or else in a loop."""
         if 0 in work.shape:
             return
         for buffer in pending_buffers(work.value.node):

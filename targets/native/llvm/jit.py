@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,8 +24,13 @@ class Function:
     """Machine code, which is freed with this object."""
 
     def __init__(self, cpu: Cpu, text: str) -> None:
-        module, machine = _optimized(cpu, text)
-        self._engine = _llvm().create_mcjit_compiler(module, machine)
+        llvm = _llvm()
+        with _optimized(cpu, text) as module:
+            machine_code = _machine(cpu).emit_object(module)
+        # The engine only loads the code. It insists on a module and a machine of its own.
+        loader = llvm.Target.from_triple(cpu.triple).create_target_machine(jit=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), loader)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(_NAME)
 
@@ -42,8 +49,8 @@ def assembly(code: Code) -> str:
     with _lock:
         _llvm().initialize_all_targets()
         _llvm().initialize_all_asmprinters()
-        module, machine = _optimized(code.cpu, code.text(_NAME))
-        return machine.emit_assembly(module)
+        with _optimized(code.cpu, code.text(_NAME)) as module:
+            return _machine(code.cpu).emit_assembly(module)
 
 
 @cache
@@ -55,19 +62,27 @@ def _llvm() -> Any:
     return binding
 
 
-def _optimized(cpu: Cpu, text: str) -> tuple[Any, Any]:
+@cache
+def _machine(cpu: Cpu) -> Any:
+    target = _llvm().Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu=cpu.name, features=cpu.feature_string, opt=2, jit=True)
+
+
+@contextmanager
+def _optimized(cpu: Cpu, text: str) -> Iterator[Any]:
     """The generators vectorise and unroll, so LLVM has only to tidy up and pick instructions."""
-    llvm = _llvm()
-    machine = llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu=cpu.name, features=cpu.feature_string, opt=2, jit=True
-    )
+    llvm, machine = _llvm(), _machine(cpu)
     # A context keeps its constants and types for good, so each function has its own.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = cpu.triple, str(machine.target_data)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module, machine
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = cpu.triple, str(machine.target_data)
+        with (
+            llvm.create_pipeline_tuning_options() as options,
+            llvm.create_pass_builder(machine, options) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, builder)
+        yield module

@@ -24,7 +24,7 @@ from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.run.memory import aligned_bytes
 
 KERNEL_PARAMETERS = ("pointer", "pointer", "int64", "pointer")
-"""A kernel takes the bases, its arguments, the number of a task, and its thread's scratch memory."""
+"""A kernel takes the bases, its arguments, a task's number, and its thread's scratch memory."""
 
 FAILED = -1
 """The bases are 0, then the addresses of the call's arrays. A kernel sets this entry to stop it."""
