@@ -14,7 +14,7 @@ from xrelay.dialects.types import TensorType
 class Attention(OpDef, name="nn.attention", fusion=Fusion.ANCHOR):
     """`softmax(scale * query @ key.T + mask) @ value` on tensors of [batch, heads, length, size].
 
-    Neighbouring query heads may share a head of key and value. `scale` is `size ** -0.5` by default,
+    Neighbouring query heads may share a head of key and value. `scale` defaults to `size ** -0.5`,
     and `softcap` bounds the scores by a tanh before the mask. A bool mask is true where a key is
     seen, and with `is_causal` query `i` sees no key after `i`. A query that sees none gives zeros.
     """

@@ -20,7 +20,8 @@ class RegionPool(OpDef, fusion=Fusion.ANCHOR):
 
     operands = (Operand("data", FLOAT, rank=4), Operand("rois", FLOAT, rank=2))
     examples = (
-        Example("f32[4, c, h, 5]", "f32[n, 5] in 0..3", pooled_size=(2, 3), result="f32[n, c, 2, 3]"),
+        Example("f32[4, c, h, 5]", "f32[n, 5] in 0..3", pooled_size=(2, 3),
+                result="f32[n, c, 2, 3]"),
         Example("f32[1, 1, 4, 4]", "f32[n, 4]", pooled_size=(2, 2), error="a region has 5"),
     )  # fmt: skip
     pooled_size: tuple[int, ...]

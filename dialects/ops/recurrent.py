@@ -61,7 +61,7 @@ class ReverseSequence(OpDef, name="reverse_sequence", fusion=Fusion.INJECTIVE):
 
 
 class Recurrent(OpDef, fusion=Fusion.OPAQUE):
-    """Run over data of shape [steps, batch, inputs]. All weights and states lead with the direction.
+    """Run over data of [steps, batch, inputs]. All weights and states lead with the direction.
 
     The results are every hidden state, as [steps, directions, batch, hidden], then the last states.
     The steps past a sequence's length give zeros, as do the states of an empty sequence.

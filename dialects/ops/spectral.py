@@ -5,7 +5,7 @@ import numpy as np
 from xrelay.dialects import dims
 from xrelay.dialects.definition import DType, Example, OpDef, Operand
 from xrelay.dialects.dims import Dim, Relation
-from xrelay.dialects.dtypes import FLOAT, INTEGER, Array
+from xrelay.dialects.dtypes import FLOAT, INTEGER, Array, widen
 from xrelay.dialects.errors import Error
 from xrelay.dialects.rules import ShapeRules, normalize_axis, replace_dims
 from xrelay.dialects.types import TensorType
@@ -60,8 +60,9 @@ class Fft(OpDef, name="fft"):
     def compute(self, data: Array) -> Array:
         axis = normalize_axis(self.axis, data.ndim)
         points = dims.evaluate(self.points(data.shape[axis]), {})
-        wide = np.ascontiguousarray(data, np.float64)
-        signal = (wide.view(np.complex128) if data.shape[-1] == 2 else wide)[..., 0]
+        signal = np.ascontiguousarray(widen(data))
+        signal = signal.view(f"c{2 * signal.itemsize}" if data.shape[-1] == 2 else signal.dtype)
+        signal = signal[..., 0]
         if self.gives_real:
             return np.fft.irfft(signal, points, axis)[..., None]
         result = (np.fft.ifft if self.inverse else np.fft.fft)(signal, points, axis)

@@ -6,6 +6,7 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import quantization as qnn
 from xrelay.dialects.ops.elementwise import Divide, Multiply
 from xrelay.dialects.ops.normalization import BiasAdd
+from xrelay.dialects.ops.packed_weights import DequantizePacked
 from xrelay.dialects.types import tensor_type
 from xrelay.formats.onnx.converters.linear import by_spatial_rank, convolution_attributes
 from xrelay.formats.onnx.node import Node
@@ -43,6 +44,13 @@ def dequantize(node: Node) -> SSAValue:
     operands = node[0], node[1], _zero_point(node, 2, node.dtype())
     dtype = node.dtype_attribute("output_dtype", node.dtype(1))
     return node.emit(qnn.Dequantize, *operands, out_dtype=dtype, **_granularity(node))
+
+
+@converts("DequantizePacked")
+def dequantize_packed(node: Node) -> SSAValue:
+    attributes = {name: node.attribute(name) for name in ("format", "shape")}
+    dtype = node.dtype_attribute("output_dtype")
+    return node.emit(DequantizePacked, node[0], out_dtype=dtype, **attributes)
 
 
 def _per_row(node: Node, parameter: SSAValue) -> SSAValue:

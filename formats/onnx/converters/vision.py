@@ -10,12 +10,14 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import detection, pooling
 from xrelay.dialects.ops import transposed_convolution as transposed
 from xrelay.dialects.ops.channelwise import Lrn, PRelu
-from xrelay.dialects.ops.creation import Full
-from xrelay.dialects.ops.elementwise import Abs, Multiply, Power
+from xrelay.dialects.ops.creation import Arange, Full
+from xrelay.dialects.ops.elementwise import Abs, Add, Divide, Maximum, Multiply, Power, Subtract
 from xrelay.dialects.ops.indexing import ScatterElements
-from xrelay.dialects.ops.movement import Concatenate
+from xrelay.dialects.ops.movement import Concatenate, Split
 from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.dialects.ops.padding import Pad
+from xrelay.dialects.ops.reduce import Sum
+from xrelay.dialects.ops.reshape import ExpandDims, Squeeze
 from xrelay.dialects.ops.resize import Resize
 from xrelay.dialects.ops.sampling import DeformableConv2d, GridSample
 from xrelay.dialects.rules import ShapeRules
@@ -26,6 +28,7 @@ from xrelay.formats.onnx.converters.linear import (
     convolution_attributes,
     pool_attributes,
 )
+from xrelay.formats.onnx.converters.reductions import widened
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
 
@@ -81,6 +84,36 @@ def grid_sample(node: Node) -> SSAValue:
     method = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
     edges = {name: node.attribute(name) for name in ("padding_mode", "align_corners")}
     return node.emit(GridSample, node[0], node[1], method=method, coordinate_axis=-1, **edges)
+
+
+def _grid_axis(node: Node, size: SSAValue, like: SSAValue) -> SSAValue:
+    """The coordinates of `size` pixels, in an image that runs from -1 to 1."""
+    dtype = tensor_type(like).dtype
+    span, one = node.cast(size, dtype), node.scalar(1, like)
+    index = node.emit(Arange, stop=size, dtype=dtype)
+    doubled = node.emit(Add, index, index)
+    if node.attribute("align_corners"):
+        span = node.emit(Maximum, node.emit(Subtract, span, one), one)
+    else:
+        doubled = node.emit(Add, doubled, one)
+    return node.emit(Subtract, node.emit(Divide, doubled, span), one)
+
+
+@converts("AffineGrid")
+def affine_grid(node: Node) -> SSAValue:
+    """Not by ONNX's function body, whose branches differ in rank."""
+    if node.shape()[1:] not in ((2, 3), (3, 4)):
+        raise Error("theta must have the shape [n, 2, 3] or [n, 3, 4]")
+    rank = 2 if node.shape()[1] == 2 else 3
+    theta = node.reshape(widened(node, node[0]), (node.shape()[0], *(1,) * rank, rank, rank + 1))
+    columns = node.emit_all(Split, theta, indices_or_sections=rank + 1, axis=-1)
+    *factors, grid = (node.emit(Squeeze, column, axis=-1) for column in columns)
+    sizes = node.emit_all(Split, node[1], sizes=(1,) * (rank + 2))
+    for trailing, (factor, size) in enumerate(zip(factors, sizes[::-1]), 1):
+        coordinates = _grid_axis(node, node.as_scalar(size), theta)
+        coordinates = node.emit(ExpandDims, coordinates, axis=1, num_newaxis=trailing)
+        grid = node.emit(Add, grid, node.emit(Multiply, factor, coordinates))
+    return node.cast(grid, node.dtype())
 
 
 @converts("RoiAlign")
@@ -140,22 +173,29 @@ def deform_conv(node: Node) -> SSAValue:
     return _with_bias(node, result, 3)
 
 
-@converts("LpPool")
-def lp_pool(node: Node) -> SSAValue:
-    """The sum over a window is its size times the average over data that is padded beforehand."""
+def _window_sums(node: Node, data: SSAValue) -> SSAValue:
+    """The window's size times the average, over data that is padded beforehand."""
     definition = by_spatial_rank(node, pooling.AvgPool1d, pooling.AvgPool2d, pooling.AvgPool3d)
-    spec, p = definition(**pool_attributes(node)), node.attribute("p")
-    if p < 1:
-        raise Error(f"p must be 1 or more, got {p}")
-    x = node.emit(Abs, node.cast(node[0], "float64" if node.dtype() == "float64" else "float32"))
+    spec = definition(**pool_attributes(node))
     widths: list[Any] = [(0, 0), (0, 0)]
     for w in spec.windows(ShapeRules(conditional=True), node.shape()):
         reach = (w.count - 1) * w.stride + (w.kernel - 1) * w.dilation + 1
         widths.append((w.before, reach - w.size - w.before))
-    powers = node.emit(Pad, node.emit(Power, x, node.scalar(p, x)), pad_width=widths)
     geometry = {name: getattr(spec, name) for name in ("pool_size", "strides", "dilation")}
-    means = node.emit(definition, powers, **geometry)
-    sums = node.emit(Multiply, means, node.scalar(math.prod(spec.pool_size), x))
+    means = node.emit(definition, node.emit(Pad, data, pad_width=widths), **geometry)
+    return node.emit(Multiply, means, node.scalar(math.prod(spec.pool_size), data))
+
+
+@converts("LpPool", "GlobalLpPool")
+def lp_pool(node: Node) -> SSAValue:
+    p, x = node.attribute("p"), node.emit(Abs, widened(node, node[0]))
+    if p <= 0:
+        raise Error(f"p must be above 0, got {p}")
+    powers = node.emit(Power, x, node.scalar(p, x))
+    if node.op_type == "LpPool":
+        sums = _window_sums(node, powers)
+    else:
+        sums = node.emit(Sum, powers, axis=(0, 1), exclude=True, keepdims=True)
     return node.cast(node.emit(Power, sums, node.scalar(1 / p, x)), node.dtype())
 
 
