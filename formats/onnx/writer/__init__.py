@@ -1,0 +1,147 @@
+"""Export to ONNX. Regions, composites and other callees become model-local functions.
+
+Guards are left out, since ONNX has no assertion: the export is for inputs that the module accepts.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from onnx import ModelProto, TensorProto
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xrelay.dialects import functions
+from xrelay.dialects.dtypes import Array, dtype_name
+from xrelay.dialects.errors import Error
+from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.types import variables_in
+from xrelay.formats.atomic import atomic_path, write_file
+from xrelay.formats.onnx.tensors import element_code
+from xrelay.formats.onnx.writer.graph import Model, Tensor
+from xrelay.formats.onnx.writer.protos import Store, embed, model_proto
+from xrelay.formats.onnx.writer.walk import (
+    Function,
+    FunctionWriter,
+    check_exportable,
+    leaves,
+)
+from xrelay.passes.inline import InlineCalls
+
+__all__ = ["Export", "export", "to_onnx", "write_onnx"]
+
+LARGEST_EMBEDDED = 2**31 - 2**26
+"""Weights of more bytes go to a file of their own, since a protobuf message ends at 2 GB."""
+_ALIGNMENT = 64
+
+
+class Export(NamedTuple):
+    """A function and all that it calls, ready to be written."""
+
+    main: Function
+    callees: list[Function]
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(each.value.nbytes for each in self.main.weights if each.value is not None)
+
+    def proto(self, store: Store = embed) -> ModelProto:
+        with nesting_room():
+            return model_proto(self.main, self.callees, store)
+
+
+def export(function: FuncOp) -> Export:
+    """The dims that the function needs and no parameter shows become its last inputs."""
+    with nesting_room():
+        function = _without_type_variables(function)
+        graph = functions.callees_first([function])
+        check_exportable(graph)
+        model, written = Model(), dict[FuncOp, Function]()
+        signature = function.function_type
+        inputs = _leaf_names(functions.input_names(function), signature.inputs.data)
+        inputs += functions.get_names(function, functions.DIMS)
+        outputs = _leaf_names(functions.output_names(function), signature.outputs.data)
+        if not outputs:
+            raise Error("an ONNX model needs an output")
+        inputs, outputs = ([model.unique(name) for name in each] for each in (inputs, outputs))
+        for each, callees in graph.items():
+            written[each] = FunctionWriter(model, each, written).run(each in callees)
+    main = written.pop(function)
+    passed = functions.get_names(function, functions.DIMS)
+    count = len(inputs) - len(passed)
+    inputs[count:] = [inputs[count + passed.index(name)] for name in main.dims]
+    _publish(main.graph.inputs, inputs, signature.inputs.data)
+    _publish(main.graph.outputs, outputs, signature.outputs.data)
+    return Export(main, [each for each in written.values() if each.graph.outputs])
+
+
+def _leaf_names(names: Sequence[str], types: Sequence) -> list[str]:
+    return [name for pair in zip(names, types) for name, _ in leaves(*pair)]
+
+
+def _publish(tensors: Sequence[Tensor], names: Sequence[str], types: Sequence) -> None:
+    for tensor, name in zip(tensors, names):
+        tensor.name, tensor.is_public = name, True
+    for tensor, (_, leaf) in zip(tensors, (x for each in types for x in leaves("", each))):
+        tensor.shaped(leaf.shape)  # type: ignore[arg-type]
+
+
+def _without_type_variables(function: FuncOp) -> FuncOp:
+    """The function, or its twin in a copy of the module in which polymorphic calls are inlined."""
+    graph = functions.callees_first([function])
+    generic = {
+        each.sym_name.data
+        for each, callees in graph.items()
+        if variables_in(each.function_type.inputs.data)
+        if each not in functions.callees_first(callees)
+    }
+    if not generic:
+        return function
+    module = functions.enclosing_module(function).clone()
+    pattern = InlineCalls(lambda call: call.callee_name in generic)
+    for each in functions.functions(module):
+        pattern.match_and_rewrite(each, PatternRewriter(each))
+    return functions.get_function(module, function.sym_name.data)
+
+
+def to_onnx(module: ModuleOp, function: str = "main") -> ModelProto:
+    """The model of one function of the module, with its weights inside."""
+    return export(functions.get_function(module, function)).proto()
+
+
+def write_onnx(
+    module: ModuleOp,
+    path: str | os.PathLike[str],
+    function: str = "main",
+    external_data: bool | None = None,
+) -> None:
+    """Write the model. Its weights go to `PATH.data` if asked, and by default if they pass 2 GB."""
+    path, exported = Path(path), export(functions.get_function(module, function))
+    if not (external_data or exported.weight_bytes > LARGEST_EMBEDDED):
+        return write_file(path, exported.proto().SerializeToString())
+    data_path = path.with_name(f"{path.name}.data")
+    with ExitStack() as stack:  # the weights take their place first, and only if all is written
+        scratch, data = (stack.enter_context(atomic_path(each)) for each in (path, data_path))
+        with data.open("wb") as file:
+            model = exported.proto(lambda name, array: _append(file, data_path.name, name, array))
+        scratch.write_bytes(model.SerializeToString())
+
+
+def _append(file: BinaryIO, location: str, name: str, array: Array) -> TensorProto:
+    if array.dtype == object:
+        return embed(name, array)
+    if array.dtype.kind in "biuf":
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    else:
+        data = embed(name, array).raw_data  # ONNX packs the narrowest types
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
+    tensor.data_type = element_code(dtype_name(array.dtype))
+    for key, value in (("location", location), ("offset", file.tell()), ("length", len(data))):
+        tensor.external_data.add(key=key, value=str(value))
+    file.write(data)
+    return tensor

@@ -1,0 +1,1 @@
+"""The ONNX form of each tensor op, one module for each family."""

@@ -1,0 +1,163 @@
+"""Element-wise ops."""
+
+from typing import Any
+
+from xrelay.dialects.dtypes import FLOAT, SIGNED, UNSIGNED, bit_width, extremes, numpy_dtype
+from xrelay.dialects.ops.elementwise import Cast, Clip, Gelu, LeakyRelu, Reinterpret, Round
+from xrelay.formats.onnx.tensors import element_code
+from xrelay.formats.onnx.writer.graph import Tensor
+from xrelay.formats.onnx.writer.site import Site, exports
+
+_SAME_NAME = (
+    *("abs", "sign", "exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin"),
+    *("acos", "atan", "asinh", "acosh", "atanh", "sigmoid", "erf", "floor", "ceil", "add"),
+    *("equal", "less", "greater"),
+)
+_TWINS = {name: name.capitalize() for name in _SAME_NAME} | {
+    "copy": "Identity",
+    "isnan": "IsNaN",
+    "isinf": "IsInf",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "maximum": "Max",
+    "minimum": "Min",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
+    **{f"logical_{name}": name.capitalize() for name in ("not", "and", "or", "xor")},
+    **{f"bitwise_{name}": f"Bitwise{name.capitalize()}" for name in ("not", "and", "or", "xor")},
+}
+
+
+@exports(*_TWINS)
+def twin(site: Site, spec: Any, *operands: Tensor) -> Tensor:
+    return site.op(_TWINS[spec.name], *operands)
+
+
+@exports("where")
+def where(site: Site, spec: Any, *operands: Tensor) -> Tensor:
+    return site.where(*operands)
+
+
+@exports("negative")
+def negative(site: Site, spec: Any, x: Tensor) -> Tensor:
+    return 0 - x if x.dtype in UNSIGNED else site.op("Neg", x)
+
+
+@exports("nn.relu")
+def relu(site: Site, spec: Any, x: Tensor) -> Tensor:
+    return x if x.dtype in UNSIGNED else site.op("Relu", x)
+
+
+@exports("not_equal")
+def not_equal(site: Site, spec: Any, a: Tensor, b: Tensor) -> Tensor:
+    return site.op("Not", a.equals(b))
+
+
+@exports("rsqrt")
+def rsqrt(site: Site, spec: Any, x: Tensor) -> Tensor:
+    return site.op("Reciprocal", site.op("Sqrt", x))
+
+
+@exports("expm1")
+def expm1(site: Site, spec: Any, x: Tensor) -> Tensor:
+    """`exp(x) - 1` cancels near 0, and this identity does not."""
+    return site.op("Tanh", x / 2) * (site.op("Exp", x) + 1)
+
+
+@exports("log1p")
+def log1p(site: Site, spec: Any, x: Tensor) -> Tensor:
+    """The quotient makes up for the rounding of `1 + x`."""
+    total = x + 1
+    plain = site.op("Log", total)
+    return site.where(total.equals(1), x, site.where(x > 1, plain, plain * x / (total - 1)))
+
+
+@exports("trunc")
+def trunc(site: Site, spec: Any, x: Tensor) -> Tensor:
+    return site.where(x < 0, site.op("Ceil", x), site.op("Floor", x))
+
+
+@exports("round")
+def round_(site: Site, spec: Round, x: Tensor) -> Tensor:
+    if spec.ties == "even":
+        return site.op("Round", x)
+    whole = trunc(site, spec, x)
+    return site.where(site.op("Abs", x - whole) < 0.5, whole, whole + site.op("Sign", x))
+
+
+@exports("nn.leaky_relu")
+def leaky_relu(site: Site, spec: LeakyRelu, x: Tensor) -> Tensor:
+    return site.op("LeakyRelu", x, alpha=spec.alpha)
+
+
+@exports("nn.gelu")
+def gelu(site: Site, spec: Gelu, x: Tensor) -> Tensor:
+    return site.op("Gelu", x, approximate=spec.approximate)
+
+
+@exports("clip")
+def clip(site: Site, spec: Clip, x: Tensor) -> Tensor:
+    """Both limits are stated, since a missing one would be the largest finite float."""
+    least, most = extremes(numpy_dtype(x.dtype))
+    limits = [min(max(limit, least), most) for limit in (spec.a_min, spec.a_max)]
+    return site.op("Clip", x, *(limits if x.dtype in FLOAT else map(int, limits)))
+
+
+@exports("cast")
+def cast(site: Site, spec: Cast, x: Tensor) -> Tensor:
+    options: dict[str, Any] = {}
+    if spec.dtype.startswith("float8"):
+        options["saturate"] = spec.saturate
+    elif spec.saturate and spec.dtype in FLOAT:
+        import ml_dtypes
+
+        largest = float(ml_dtypes.finfo(numpy_dtype(spec.dtype)).max)
+        x = site.op("Clip", x.cast("float64"), -largest, largest)
+    if spec.dtype == "float8_e8m0fnu":
+        options["round_mode"] = spec.rounding
+    return site.graph.node("Cast", [x], [spec.dtype], to=element_code(spec.dtype), **options)[0]
+
+
+@exports("reinterpret")
+def reinterpret(site: Site, spec: Reinterpret, x: Tensor) -> Tensor:
+    return site.op("BitCast", x, dtypes=[spec.dtype], to=element_code(spec.dtype))
+
+
+@exports("mod")
+def mod(site: Site, spec: Any, a: Tensor, b: Tensor) -> Tensor:
+    """Runtimes take the `fmod` of integers through a double, which rounds the large ones."""
+    return site.op("Mod", a, b, fmod=1) if a.dtype in FLOAT else a - a / b * b
+
+
+@exports("floor_mod")
+def floor_mod(site: Site, spec: Any, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype not in FLOAT:
+        return site.op("Mod", a, b)
+    rest = site.op("Mod", a, b, fmod=1)
+    return site.where(site.op("Sign", rest) * site.op("Sign", b) < 0, rest + b, rest)
+
+
+@exports("floor_divide")
+def floor_divide(site: Site, spec: Any, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype in FLOAT:
+        return site.op("Floor", a / b)
+    quotient = a / b
+    if a.dtype in UNSIGNED:
+        return quotient
+    rounded_up = site.op("Sign", a - quotient * b) * site.op("Sign", b) < 0
+    return quotient - rounded_up.cast(quotient.dtype)
+
+
+@exports("left_shift", "right_shift")
+def shift(site: Site, spec: Any, a: Tensor, b: Tensor) -> Tensor:
+    """ONNX shifts unsigned integers. A negative one shifts right as its complement does."""
+    direction = spec.name.removesuffix("_shift").upper()
+    if a.dtype not in SIGNED:
+        return site.op("BitShift", a, b, direction=direction)
+    wide = f"int{max(bit_width(a.dtype), 32)}"
+    flip = 0 - (a < 0).cast(wide) if direction == "RIGHT" else None
+    bits = a if flip is None else site.op("BitwiseXor", a, flip)
+    shifted = site.op("BitShift", bits.cast(f"u{wide}"), b.cast(f"u{wide}"), direction=direction)
+    return shifted if flip is None else site.op("BitwiseXor", shifted.cast(wide), flip)

@@ -1,0 +1,163 @@
+"""Matrix products, convolutions and pools."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim
+from xrelay.dialects.dtypes import FLOAT, bit_width, extremes, numpy_dtype
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops.convolution import Convolution
+from xrelay.dialects.ops.matmul import MatrixProduct
+from xrelay.dialects.ops.pooling import AvgPool, MaxPool, Pool
+from xrelay.dialects.ops.transposed_convolution import TransposedConvolution
+from xrelay.dialects.ops.windows import Window, inverse
+from xrelay.dialects.rules import ShapeRules
+from xrelay.formats.onnx.writer.graph import Tensor
+from xrelay.formats.onnx.writer.site import Site, exports
+
+
+def of_each_rank(pattern: str) -> list[str]:
+    return [pattern.format(rank) for rank in (1, 2, 3)]
+
+
+def _widened(site: Site, *operands: Tensor) -> list[Tensor]:
+    """The operands in the dtype in which their products are summed."""
+    dtype = max(site.result.dtype, *(each.dtype for each in operands), key=bit_width)
+    if operands[0].dtype not in FLOAT and dtype not in FLOAT:
+        dtype = "int64" if bit_width(dtype) > 32 else "int32"
+    elif dtype not in FLOAT:
+        dtype = max(site.result.dtype, operands[0].dtype, key=FLOAT.__contains__)
+    return [each.cast(dtype) for each in operands]
+
+
+@exports("nn.matmul", "nn.batch_matmul", "nn.dense")
+def matmul(site: Site, spec: MatrixProduct, *operands: Tensor) -> Tensor:
+    a, b = _widened(site, *operands)
+    if a.rank == b.rank == 2 and a.dtype in FLOAT and any(spec.transposes):
+        return site.op("Gemm", a, b, transA=spec.transposes[0], transB=spec.transposes[1])
+    oriented = (
+        site.move_axis(x, -1, -2, x.rank) if swap and x.rank > 1 else x
+        for x, swap in zip((a, b), spec.transposes)
+    )
+    return site.op("MatMul", *oriented)
+
+
+def _geometry(windows: Sequence[Window], pads: Sequence[tuple[Dim, Dim]] = ()) -> dict[str, Any]:
+    dilations = [window.dilation for window in windows]
+    return {
+        "kernel_shape": [window.kernel for window in windows],
+        "strides": [window.stride for window in windows],
+        "dilations": dilations if max(dilations) > 1 else None,
+        "pads": [width for side in zip(*pads) for width in side] or None,
+    }
+
+
+def _declared_pads(windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
+    return [(window.before, window.after) for window in windows]
+
+
+def _reach(window: Window) -> Dim:
+    """The length of the padded axis that the windows cover."""
+    return (window.count - 1) * window.stride + (window.kernel - 1) * window.dilation + 1
+
+
+def convolve(
+    site: Site, spec: Convolution, op_type: str, x: Tensor, weight: Tensor, *zero_points: Tensor
+) -> Tensor:
+    of_data, of_weight, of_result = spec.permutations()
+    x, weight = site.transpose(x, of_data), site.transpose(weight, of_weight)
+    windows = spec.windows(ShapeRules(conditional=True), x.shape, weight.shape)
+    pads = _declared_pads(windows)
+    if not dims.is_static(sum(pads, ())):
+        x, pads = site.pad(x, pads, zero_points[0] if zero_points else None), []
+    result = site.op(
+        op_type, x, weight, *zero_points, group=spec.groups, **_geometry(windows, pads)
+    )
+    return site.transpose(result, inverse(of_result))
+
+
+@exports(*of_each_rank("nn.conv{}d"))
+def convolution(site: Site, spec: Convolution, x: Tensor, weight: Tensor) -> Tensor:
+    if {x.dtype, weight.dtype} <= {"int8", "uint8"}:
+        return convolve(site, spec, "ConvInteger", x, weight)
+    return _exactly(convolve(site, spec, "Conv", *_widened(site, x, weight)), x)
+
+
+def _exactly(result: Tensor, x: Tensor) -> Tensor:
+    """A sum of integers that was taken in floats, as integers again so that a cast wraps."""
+    return result if x.dtype in FLOAT else result.cast("int64")
+
+
+@exports(*of_each_rank("nn.conv{}d_transpose"))
+def transposed(site: Site, spec: TransposedConvolution, *operands: Tensor) -> Tensor:
+    *orders, of_result = spec.permutations("IO")
+    x, weight = map(site.transpose, _widened(site, *operands), orders)
+    windows = spec.windows(ShapeRules(conditional=True), x.shape, weight.shape)
+    crops: list[Any] = [(w.before, _reach(w) - w.before - w.size) for w in windows]
+    is_plain = dims.is_static(sum(crops, ())) and all(
+        -after < window.stride for (_, after), window in zip(crops, windows)
+    )
+    if is_plain:
+        options = _geometry(windows, [(before, max(after, 0)) for before, after in crops])
+        options["output_padding"] = [max(-after, 0) for _, after in crops]
+        result = site.op("ConvTranspose", x, weight, group=spec.groups, **options)
+    else:
+        whole = site.op("ConvTranspose", x, weight, group=spec.groups, **_geometry(windows))
+        result = site.pad(whole, [(-before, -after) for before, after in crops])
+    return _exactly(site.transpose(result, inverse(of_result)), operands[0])
+
+
+def _pool_attributes(spec: Pool, windows: Sequence[Window]) -> dict[str, Any] | None:
+    """None where ONNX's own padding would not do, or where runtimes refuse it."""
+    pads: list[Any] = _declared_pads(windows)
+    if not dims.is_static(sum(pads, ())):
+        plain = all(w.dilation == 1 and w.kernel >= w.stride for w in windows)
+        return _geometry(windows) | {"auto_pad": spec.auto_pad.upper()} if plain else None
+    if any(max(pair) >= window.kernel for pair, window in zip(pads, windows)):
+        return None
+    rounds_up = spec.ceil_mode and not spec.auto_pad
+    if rounds_up and not spec.drop_padded_window:
+        last_starts = (((w.count - 1) * w.stride, w.size + w.before - 1) for w in windows)
+        if not all(dims.proves_le(*pair) for pair in last_starts):
+            return None
+    return _geometry(windows, pads) | {"ceil_mode": rounds_up or None}
+
+
+def _full_pads(windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
+    return [(window.before, _reach(window) - window.size - window.before) for window in windows]
+
+
+@exports(*of_each_rank("nn.max_pool{}d"))
+def max_pool(site: Site, spec: MaxPool, x: Tensor) -> Sequence[Tensor]:
+    x = site.transpose(x, spec.permutation)
+    windows = spec.windows(ShapeRules(conditional=True), x.shape)
+    options = _pool_attributes(spec, windows)
+    if options is None:
+        if spec.return_indices:
+            raise Error("ONNX has no indices for windows that start in the padding")
+        lowest, _ = extremes(numpy_dtype(x.dtype))
+        x, options = site.pad(x, _full_pads(windows), lowest), _geometry(windows)
+    order = spec.storage_order or None
+    results = site.ops("MaxPool", len(site.results), x, storage_order=order, **options)
+    return [site.transpose(result, inverse(spec.permutation)) for result in results]
+
+
+@exports(*of_each_rank("nn.avg_pool{}d"))
+def avg_pool(site: Site, spec: AvgPool, x: Tensor) -> Tensor:
+    x = site.transpose(x, spec.permutation)
+    windows = spec.windows(ShapeRules(conditional=True), x.shape)
+    if (options := _pool_attributes(spec, windows)) is not None:
+        result = site.op("AveragePool", x, count_include_pad=spec.count_include_pad, **options)
+        return site.transpose(result, inverse(spec.permutation))
+
+    def pooled(data: Tensor, windows: Sequence[Window]) -> Tensor:
+        return site.op("AveragePool", site.pad(data, _full_pads(windows)), **_geometry(windows))
+
+    means = pooled(x, windows)
+    if spec.count_include_pad:
+        windows = [w._replace(size=w.size + w.before + w.after, before=0) for w in windows]
+    shares = pooled(site.full((1, 1, *(w.size for w in windows)), 1, x.dtype), windows)
+    least = 1 / math.prod(window.kernel for window in windows)
+    return site.transpose(means / site.op("Max", shares, least), inverse(spec.permutation))

@@ -1,0 +1,177 @@
+"""Ops that reshape, move, make and pad tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xrelay.dialects import dims
+from xrelay.dialects.dtypes import FLOAT
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops import blocks, creation, movement, padding, reshape
+from xrelay.dialects.ops.windows import inverse, layout_permutation
+from xrelay.dialects.rules import ShapeRules
+from xrelay.formats.onnx.writer.graph import Tensor
+from xrelay.formats.onnx.writer.site import Site, exports
+
+
+@exports("reshape", "nn.batch_flatten")
+def reshape_(site: Site, spec: Any, x: Tensor) -> Tensor:
+    if not site.supplied:
+        return site.reshape(x, spec.new_shape(ShapeRules(conditional=True), x.shape))
+    if spec.reverse:
+        site.require_static("newshape")
+    return site.op("Reshape", x, site.argument("newshape"), allowzero=spec.allowzero)
+
+
+@exports("squeeze")
+def squeeze(site: Site, spec: reshape.Squeeze, x: Tensor) -> Tensor:
+    if x.rank == site.result.rank:
+        return x
+    ones = [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    return site.op("Squeeze", x, site.argument("axis") or ones)
+
+
+@exports("expand_dims")
+def expand_dims(site: Site, spec: reshape.ExpandDims, x: Tensor) -> Tensor:
+    for _ in range(site.result.rank - x.rank if _is_single(site, spec) else 1):
+        x = site.op("Unsqueeze", x, site.argument("axis"))
+    return x
+
+
+def _is_single(site: Site, spec: reshape.ExpandDims) -> bool:
+    supplier = site.supplied.get("axis")
+    return not (supplier.rank if supplier else isinstance(spec.axis, tuple))
+
+
+@exports("transpose")
+def transpose(site: Site, spec: movement.Transpose, x: Tensor) -> Tensor:
+    return site.transpose(x, spec.permutation(x.rank))
+
+
+@exports("concatenate")
+def concatenate(site: Site, spec: movement.Concatenate, *parts: Tensor) -> Tensor:
+    return site.op("Concat", *parts, axis=spec.axis)
+
+
+@exports("split")
+def split(site: Site, spec: movement.Split, x: Tensor) -> Sequence[Tensor]:
+    lengths = site.argument("sizes") or site.vector(t.shape[spec.axis] for t in site.results)
+    return site.ops("Split", len(site.results), x, lengths, axis=spec.axis)
+
+
+@exports("strided_slice")
+def strided_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
+    if site.supplied or not dims.is_static((*(spec.strides or ()), *(spec.axes or ()))):
+        return _runtime_slice(site, spec, x)
+    ranges = spec.ranges(x.shape)
+    if not ranges:
+        return x
+    strides = [stride for _, stride, _ in ranges.values()]
+    complete = len(spec.begin) == len(spec.end) and spec.slice_mode != "size"
+    if complete and all(dims.proves_le(1, stride) for stride in strides):
+        return site.op("Slice", x, *map(site.vector, (spec.begin, spec.end, ranges, strides)))
+    starts, stops = [], []
+    for start, stride, length in ranges.values():
+        # A stop before the first element can be written only as far beyond the other end.
+        start = dims.maximum(start, 0)
+        stop = start + stride * length
+        starts.append(start)
+        stops.append(dims.select(dims.Relation(0, "<=", stop), stop, -(2**62)))
+    return site.op("Slice", x, *map(site.vector, (starts, stops, ranges, strides)))
+
+
+def _runtime_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
+    begin, end, axes, strides = map(site.argument, ("begin", "end", "axes", "strides"))
+    assert begin is not None and end is not None
+    counts = {site.length(name) for name in ("begin", "end", "strides") if getattr(spec, name)}
+    if len(counts) > 1:
+        raise Error("ONNX needs as many entries in 'begin' as in 'end' and 'strides'")
+    if spec.slice_mode == "clamp":
+        return site.op("Slice", x, begin, end, axes, strides)
+    sizes = site.op("Gather", site.op("Shape", x), axes or list(range(site.length("begin"))))
+    start = site.where(begin < 0, begin + sizes, begin)
+    if spec.slice_mode == "size":
+        start = site.op("Min", site.op("Max", start, 0), sizes)
+        stop = site.where(end < 0, sizes, start + site.op("Min", end, sizes))
+        return site.op("Slice", x, start, stop, axes)
+    if strides is not None:  # Python gives nothing from before the data, and ONNX one element
+        end = site.where(site.op("And", strides < 0, start < 0), 0, end)
+    return site.op("Slice", x, begin, end, axes, strides)
+
+
+@exports("broadcast_to")
+def broadcast_to(site: Site, spec: movement.BroadcastTo, x: Tensor) -> Tensor:
+    return site.op("Expand", x, site.argument("shape"))
+
+
+@exports("tile")
+def tile(site: Site, spec: movement.Tile, x: Tensor) -> Tensor:
+    rank, reps = site.result.rank, site.argument("reps")
+    if x.rank < rank:
+        x = site.op("Unsqueeze", x, list(range(rank - x.rank)))
+    if missing := rank - site.length("reps"):
+        reps = site.op("Concat", [1] * missing, reps, axis=0)
+    return site.op("Tile", x, reps) if rank else x
+
+
+@exports("nn.depth_to_space", "nn.space_to_depth")
+def move_blocks(site: Site, spec: blocks.BlockMovement, x: Tensor) -> Tensor:
+    canonical = layout_permutation(spec.layout, "NCHW")
+    x = site.transpose(x, canonical)
+    if isinstance(spec, blocks.DepthToSpace):
+        x = site.op("DepthToSpace", x, blocksize=spec.block_size, mode=spec.mode)
+    elif spec.mode == "DCR":
+        x = site.op("SpaceToDepth", x, blocksize=spec.block_size)
+    else:
+        parts, axes, merged = spec.steps(ShapeRules(conditional=True), x.shape)
+        x = site.reshape(site.transpose(site.reshape(x, parts), axes), merged)
+    return site.transpose(x, inverse(canonical))
+
+
+@exports("nn.pad")
+def pad(site: Site, spec: padding.Pad, x: Tensor, value: Tensor | None = None) -> Tensor:
+    if x.rank == 0:
+        return x
+    value = value and value.cast(x.dtype)
+    if site.supplied or not dims.is_static(spec.axes or ()):
+        pads = site.argument("pads") or site.vector(
+            n for s in zip(*spec.pad_width or ()) for n in s
+        )
+        return site.op("Pad", x, pads, value, site.argument("axes"), mode=spec.pad_mode)
+    widths = spec.widths(x.rank)
+    return site.op(
+        "Pad", x, site.vector(n for side in zip(*widths) for n in side), value, mode=spec.pad_mode
+    )
+
+
+@exports("shape_of")
+def shape_of(site: Site, spec: creation.ShapeOf, x: Tensor) -> Tensor:
+    return site.op("Shape", x, start=spec.start or None, end=spec.end)
+
+
+@exports("ndarray_size")
+def ndarray_size(site: Site, spec: Any, x: Tensor) -> Tensor:
+    return site.op("Size", x)
+
+
+@exports("dims")
+def dims_(site: Site, spec: creation.Dims) -> Tensor:
+    return site.reshape(site.vector(spec.values).shaped((len(spec.values),)), spec.shape)
+
+
+@exports("full")
+def full(site: Site, spec: creation.Full, value: Tensor) -> Tensor:
+    return site.op("Expand", value.cast(site.result.dtype), site.argument("shape"))
+
+
+@exports("arange")
+def arange(site: Site, spec: creation.Arange) -> Tensor:
+    """Runtimes add up a float step, so the elements are computed from their positions."""
+    names = ("start", "stop", "step")
+    floats = [isinstance(getattr(spec, name), float) for name in names]
+    if not any(floats) and not any(each.dtype in FLOAT for each in site.supplied.values()):
+        return site.op("Range", *map(site.scalar_argument, names))
+    start, stop, step = (site.scalar_argument(name, "float64") for name in names)
+    (length,) = site.result.shape
+    count = length if isinstance(length, int) else site.op("Ceil", (stop - start) / step)
+    positions = site.arange(count if isinstance(count, int) else count.cast("int64"))
+    return start + positions.cast("float64") * step

@@ -1,0 +1,115 @@
+"""Quantisation: ONNX's own ops where they mean the same, and plain arithmetic elsewhere."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xrelay.dialects.dtypes import FLOAT, INTEGER, bit_width, extremes, numpy_dtype
+from xrelay.dialects.ops import quantization as qnn
+from xrelay.dialects.ops.elementwise import Cast
+from xrelay.formats.onnx.writer.graph import Tensor
+from xrelay.formats.onnx.writer.ops.elementwise import cast
+from xrelay.formats.onnx.writer.ops.linear import convolve, of_each_rank
+from xrelay.formats.onnx.writer.site import Site, exports
+
+_NATIVE = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16))
+
+
+def _as_dtype(site: Site, zero_point: Tensor, dtype: str) -> Tensor | None:
+    """The zero point in the quantised dtype, if it is sure to fit."""
+    if zero_point.dtype == dtype:
+        return zero_point
+    if zero_point.value is None:
+        return None
+    narrow = zero_point.value.astype(np.float64).astype(numpy_dtype(dtype))
+    fits = np.array_equal(narrow.astype(np.float64), zero_point.value.astype(np.float64))
+    return site.constant(narrow) if fits else None
+
+
+def _single(site: Site, parameter: Tensor) -> Tensor:
+    return site.reshape(parameter, ()) if site.size(parameter) == 1 else parameter
+
+
+def _linear(
+    site: Site, op_type: str, spec: qnn.Scaled, dtype: str, x: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor | None:
+    """ONNX's op, for which the scale and the zero point have one shape."""
+    offset = _as_dtype(site, zero, dtype)
+    if offset is None:
+        return None
+    scale, offset = _single(site, scale), _single(site, offset)
+    if scale.shape != offset.shape:
+        if offset.value is None or offset.rank or not all(type(n) is int for n in scale.shape):
+            return None
+        offset = site.constant(np.broadcast_to(offset.value, scale.shape))  # type: ignore[arg-type]
+    options = {"axis": spec.axis, "block_size": spec.block_size or None} if scale.rank else {}
+    return site.graph.node(op_type, [x, scale, offset], [site.result.dtype], **options)[0]
+
+
+def _spread(site: Site, spec: qnn.Scaled, parameter: Tensor, x: Tensor, dtype: str) -> Tensor:
+    parameter = _single(site, parameter.cast(dtype))
+    if parameter.rank and spec.block_size > 0:
+        blocks = site.arange(x.shape[spec.axis]) / spec.block_size
+        return site.op("Gather", parameter, blocks, axis=spec.axis)
+    return site.along(parameter, spec.axis, x.rank) if parameter.rank else parameter
+
+
+@exports("qnn.quantize")
+def quantize(site: Site, spec: qnn.Quantize, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    dtype = spec.out_dtype
+    is_usual = dtype in _NATIVE and {x.dtype, scale.dtype, spec.precision or x.dtype} == {"float32"}
+    if is_usual and (result := _linear(site, "QuantizeLinear", spec, dtype, x, scale, zero)):
+        return result
+    wide = "float64" if "float64" in (x.dtype, scale.dtype) or x.dtype in INTEGER else "float32"
+    precision = spec.precision or (x.dtype if x.dtype == scale.dtype in FLOAT else wide)
+    quotient = x.cast(precision) / _spread(site, spec, scale, x, precision)
+    wide = "float64" if bit_width(dtype) > 16 else wide
+    offset = _spread(site, spec, zero, x, wide)
+    if dtype in FLOAT:
+        return cast(site, Cast(dtype=dtype, saturate=spec.saturate), quotient.cast(wide) + offset)
+    shifted = site.op("Round", quotient.cast(wide)) + offset
+    return site.op("Clip", shifted, *map(float, extremes(numpy_dtype(dtype))))
+
+
+@exports("qnn.dequantize")
+def dequantize(site: Site, spec: qnn.Dequantize, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    unshifted = x.dtype == "int32" and zero.value is not None and not zero.value.any()
+    is_usual = (x.dtype in _NATIVE or unshifted) and scale.dtype == spec.out_dtype == "float32"
+    if is_usual and (result := _linear(site, "DequantizeLinear", spec, x.dtype, x, scale, zero)):
+        return result
+    wide = "float64" if spec.out_dtype == "float64" else "float32"
+    return (x.cast(wide) - _spread(site, spec, zero, x, wide)) * _spread(site, spec, scale, x, wide)
+
+
+@exports("qnn.dynamic_quantize")
+def dynamic_quantize(site: Site, spec: Any, x: Tensor) -> Sequence[Tensor]:
+    return site.ops("DynamicQuantizeLinear", 3, x)
+
+
+@exports("qnn.matmul")
+def matmul(site: Site, spec: Any, a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tensor:
+    first, second = _as_dtype(site, a_zero, a.dtype), _as_dtype(site, b_zero, b.dtype)
+    by_column = b.rank == 2 and b_zero.shape == b.shape[1:]
+    if first and second and site.size(first) == 1 and (site.size(second) == 1 or by_column):
+        return site.op("MatMulInteger", a, b, _single(site, first), _single(site, second))
+    centered = (x.cast("int32") - zero.cast("int32") for x, zero in ((a, a_zero), (b, b_zero)))
+    return site.op("MatMul", *centered)
+
+
+@exports(*of_each_rank("qnn.conv{}d"))
+def convolution(site: Site, spec: qnn.QuantizedConvolution, *operands: Tensor) -> Tensor:
+    x, weight, x_zero, weight_zero = operands
+    zeros = _as_dtype(site, x_zero, x.dtype), _as_dtype(site, weight_zero, weight.dtype)
+    if None in zeros:
+        channels = qnn.Scaled(axis=spec.permutations()[1][0])
+        centered = (
+            (data.cast("float64") - _spread(site, channels, zero, data, "float64")).shaped(
+                data.shape
+            )
+            for data, zero in zip(operands, operands[2:])
+        )
+        return convolve(site, spec.convolution, "Conv", *centered)
+    return convolve(
+        site, spec.convolution, "ConvInteger", x, weight, *(_single(site, z) for z in zeros if z)
+    )

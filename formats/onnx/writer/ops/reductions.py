@@ -1,0 +1,132 @@
+"""Reductions, running totals and normalisations."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from xrelay.dialects import dims
+from xrelay.dialects.dtypes import FLOAT
+from xrelay.dialects.ops import channelwise, normalization
+from xrelay.dialects.ops.cumulative import Cumulative
+from xrelay.dialects.ops.pooling import GlobalPool
+from xrelay.dialects.ops.reduce import ArgReduction, Reduction
+from xrelay.formats.onnx.writer.graph import Tensor
+from xrelay.formats.onnx.writer.site import Site, exports
+
+
+def _reduce(site: Site, op_type: str, spec: Reduction, x: Tensor, rank: int) -> Tensor:
+    if "axis" in site.supplied or not dims.is_static(spec.axis or ()):
+        if spec.exclude:
+            site.require_static("axis")
+        return site.op(op_type, x, site.argument("axis"), keepdims=spec.keepdims)
+    axes = spec.axes(rank)
+    return site.op(op_type, x, axes, keepdims=spec.keepdims) if axes else x
+
+
+@exports("sum", "prod", "max", "min")
+def reduction(site: Site, spec: Reduction, x: Tensor) -> Tensor:
+    if x.dtype == "bool":
+        return quantifier(site, spec, x)
+    return _reduce(site, f"Reduce{spec.name.capitalize()}", spec, x, x.rank)
+
+
+@exports("all", "any")
+def quantifier(site: Site, spec: Reduction, x: Tensor) -> Tensor:
+    """By counting, which every runtime gets right on no elements too."""
+    is_any = spec.name in ("any", "max")
+    hits = (x if is_any else site.op("Not", x)).cast("int64")
+    count = _reduce(site, "ReduceSum", spec, hits, x.rank)
+    return count > 0 if is_any else count.equals(0)
+
+
+@exports("mean")
+def mean(site: Site, spec: Reduction, x: Tensor) -> Tensor:
+    if x.dtype in FLOAT:
+        return _reduce(site, "ReduceMean", spec, x, x.rank)
+    total = _reduce(site, "ReduceSum", spec, x.cast("int64"), x.rank)
+    return total / site.op("Max", site.op("Size", x) / site.op("Max", site.op("Size", total), 1), 1)
+
+
+@exports("nn.global_avg_pool2d", "nn.global_max_pool2d")
+def global_pool(site: Site, spec: GlobalPool, x: Tensor) -> Tensor:
+    is_mean = spec.reduction.name == "mean"
+    if spec.layout == "NCHW" and x.dtype in FLOAT:
+        return site.op("GlobalAveragePool" if is_mean else "GlobalMaxPool", x)
+    return (mean if is_mean else reduction)(site, spec.reduction, x)
+
+
+@exports("argmax", "argmin")
+def position(site: Site, spec: ArgReduction, x: Tensor) -> Tensor:
+    site.require_static("axis")
+    op_type, axes = f"Arg{spec.name[3:].capitalize()}", spec.axes(x.rank)
+    options = {"select_last_index": spec.select_last_index}
+    if len(axes) == 1:
+        return site.op(op_type, x, axis=axes[0], keepdims=spec.keepdims, **options)
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    shape = (*(x.shape[axis] for axis in kept), dims.product(x.shape[axis] for axis in axes))
+    rows = site.reshape(site.transpose(x, [*kept, *axes]), shape)
+    found = site.op(op_type, rows, axis=len(kept), keepdims=False, **options)
+    return site.op("Unsqueeze", found, axes) if spec.keepdims and axes else found
+
+
+@exports("cumsum", "cumprod")
+def cumulative(site: Site, spec: Cumulative, x: Tensor) -> Tensor:
+    x = x.cast(site.result.dtype)
+    x, axis = (site.op("Reshape", x, [-1]), 0) if spec.axis is None else (x, None)
+    return site.op(
+        f"Cum{spec.name[3:].capitalize()}",
+        x,
+        site.scalar_argument("axis") if axis is None else axis,
+        exclusive=bool(spec.exclusive),
+        reverse=spec.reverse,
+    )
+
+
+@exports("nn.softmax", "nn.log_softmax")
+def softmax(site: Site, spec: Any, x: Tensor) -> Tensor:
+    return site.op("Softmax" if spec.name == "nn.softmax" else "LogSoftmax", x, axis=spec.axis)
+
+
+@exports("nn.bias_add")
+def bias_add(site: Site, spec: normalization.BiasAdd, x: Tensor, bias: Tensor) -> Tensor:
+    return x + site.along(bias, spec.axis, x.rank)
+
+
+@exports("nn.prelu")
+def prelu(site: Site, spec: channelwise.PRelu, x: Tensor, alpha: Tensor) -> Tensor:
+    return site.op("PRelu", x, alpha if spec.axis is None else site.along(alpha, spec.axis, x.rank))
+
+
+@exports("nn.layer_norm", "nn.instance_norm", "nn.batch_norm")
+def normalize(
+    site: Site, spec: normalization.Normalization, x: Tensor, *vectors: Tensor
+) -> Sequence[Tensor]:
+    gamma, beta, *statistics = vectors
+    gamma = gamma if spec.scale else site.full(gamma.shape, 1, gamma.dtype)
+    beta = beta if spec.center else site.full(beta.shape, 0, beta.dtype)
+    op_type, home = {
+        "nn.layer_norm": ("LayerNormalization", x.rank - 1),
+        "nn.instance_norm": ("InstanceNormalization", 1),
+        "nn.batch_norm": ("BatchNormalization", 1),
+    }[spec.name]
+    shape, axis = x.shape, spec.axis % x.rank
+    if axis == 0 and home == 1:  # a batch of one goes in front
+        x, axis = site.reshape(x, (1, *shape)), 1
+    moved = site.move_axis(x, axis, home, x.rank)
+    result = site.op(op_type, moved, gamma, beta, *statistics, epsilon=spec.epsilon)
+    result = site.move_axis(result, home, axis, x.rank)
+    return [result if x.rank == len(shape) else site.op("Squeeze", result, [0]), *statistics]
+
+
+@exports("nn.lrn")
+def lrn(site: Site, spec: channelwise.Lrn, x: Tensor) -> Tensor:
+    axis, size = spec.axis % x.rank, spec.size
+    if (x.rank, axis, size % 2) == (4, 1, 1) and spec.alpha > 0 and spec.beta > 0:
+        return site.op("LRN", x, size=size, alpha=spec.alpha, beta=spec.beta, bias=spec.bias)
+    before, channels = (size - spec.lean_forward) // 2, x.shape[axis]
+    squares = site.op("Pad", x * x, [before, size - 1 - before], None, [axis])
+    total = reduce(
+        Tensor.__add__, (site.slice(squares, axis, i, i + channels) for i in range(size))
+    )
+    base = total * (spec.alpha / size) + spec.bias
+    return x / site.op("Pow", base, site.constant(spec.beta, base.dtype))

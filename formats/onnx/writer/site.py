@@ -1,0 +1,163 @@
+"""What the exporter of one op works with, and the table of those exporters."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.dialects.errors import Error
+from xrelay.dialects.types import TensorType
+from xrelay.formats.onnx.writer import sizes
+from xrelay.formats.onnx.writer.graph import SMALL, Graph, Tensor
+
+Exporter = Callable[..., Tensor | Sequence[Tensor]]
+"""`exporter(site, spec, *operands)` gives the op's results, which are then cast to their dtypes."""
+E = TypeVar("E", bound=Exporter)
+
+_EXPORTERS: dict[str, Exporter] = {}
+
+
+def exports(*names: str) -> Callable[[E], E]:
+    """Register the exporter of the ops with these names."""
+
+    def register(exporter: E) -> E:
+        _EXPORTERS.update(dict.fromkeys(names, exporter))
+        return exporter
+
+    return register
+
+
+@cache
+def all_exporters() -> dict[str, Exporter]:
+    package = importlib.import_module(f"{__package__}.ops")
+    for family in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{family.name}")
+    return _EXPORTERS
+
+
+class Site:
+    """The place in a graph where one op is being exported."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        spec: OpDef,
+        results: Sequence[TensorType],
+        supplied: Mapping[str, Tensor],
+    ) -> None:
+        self.graph, self.spec, self.results = graph, spec, results
+        self.supplied = supplied
+        """The attributes that are given at run time."""
+        self.op, self.ops, self.constant = graph.op, graph.ops, graph.constant
+
+    @property
+    def result(self) -> TensorType:
+        return self.results[0]
+
+    def vector(self, values: Iterable[Dim]) -> Tensor:
+        return sizes.vector(self.graph, values)
+
+    def scalar(self, dim: Dim) -> Tensor:
+        return sizes.scalar(self.graph, dim)
+
+    def argument(self, name: str, dtype: str = "int64") -> Tensor | None:
+        """An attribute as a vector, whether it is static, symbolic or given at run time."""
+        if name in self.supplied:
+            given = self.supplied[name].cast(dtype)
+            return given if given.rank else self.op("Reshape", given, [1])
+        value = getattr(self.spec, name)
+        if value is None:
+            return None
+        values = value if isinstance(value, tuple) else (value,)
+        if dtype == "int64":
+            return self.vector(values)
+        if dims.is_static(values):
+            return self.constant(values, dtype)
+        parts = [
+            self.vector([v]) if isinstance(v, dims.Expr) else self.constant([v]) for v in values
+        ]
+        return self.op("Concat", *(part.cast(dtype) for part in parts), axis=0)
+
+    def length(self, name: str) -> int:
+        """The number of entries in an attribute."""
+        count = self.size(self.supplied[name]) if name in self.supplied else None
+        return count if isinstance(count, int) else len(getattr(self.spec, name))
+
+    def size(self, tensor: Tensor) -> Dim:
+        return dims.product(tensor.shape)
+
+    def scalar_argument(self, name: str, dtype: str = "int64") -> Tensor:
+        value = getattr(self.spec, name)
+        if isinstance(value, int | float):
+            return self.constant(value, dtype)
+        return self.op("Reshape", self.argument(name, dtype), [])
+
+    def require_static(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self.spec, name)
+            if name in self.supplied or not dims.is_static(
+                value if isinstance(value, tuple) else (value,)
+            ):
+                raise Error(f"ONNX needs '{name}' before the program runs")
+
+    # Common steps
+
+    def reshape(self, data: Tensor, shape: Iterable[Dim]) -> Tensor:
+        """With a constant target where that is sure to mean the same."""
+        new, old = tuple(shape), data.known_shape or ()
+        if new == data.known_shape:
+            return data
+        if data.value is not None and data.value.size <= SMALL and dims.is_static(new):
+            return self.constant(data.value.reshape(new))  # type: ignore[arg-type]
+        copying = [0 if (dim,) == old[axis : axis + 1] else dim for axis, dim in enumerate(new)]
+        open_axes = [axis for axis, dim in enumerate(new) if isinstance(dim, dims.Expr)]
+        if open_axes and 0 not in new:
+            if dims.is_static(copying):
+                return self.op("Reshape", data, copying).shaped(new)
+            if len(open_axes) == 1:
+                target = [-1 if axis in open_axes else dim for axis, dim in enumerate(new)]
+                return self.op("Reshape", data, target).shaped(new)
+        allowzero = 1 if open_axes or 0 in new else None
+        return self.op("Reshape", data, self.vector(new), allowzero=allowzero).shaped(new)
+
+    def transpose(self, data: Tensor, permutation: Sequence[int]) -> Tensor:
+        if list(permutation) == sorted(permutation):
+            return data
+        shape = data.known_shape and [data.shape[axis] for axis in permutation]
+        return self.op("Transpose", data, perm=list(permutation)).shaped(shape)
+
+    def move_axis(self, data: Tensor, source: int, target: int, rank: int) -> Tensor:
+        order = [axis for axis in range(rank) if axis != source % rank]
+        order.insert(target % rank, source % rank)
+        return self.transpose(data, order)
+
+    def along(self, vector: Tensor, axis: int, rank: int) -> Tensor:
+        """The vector, shaped to broadcast along one axis of a tensor."""
+        trailing = list(range(1, rank - axis % rank))
+        return self.op("Unsqueeze", vector, trailing) if trailing else vector
+
+    def full(self, shape: Shape, value: Any, dtype: str) -> Tensor:
+        return self.op("Expand", self.constant(value, dtype), self.vector(shape)).shaped(shape)
+
+    def arange(self, length: Dim | Tensor) -> Tensor:
+        return self.op("Range", 0, length if isinstance(length, Tensor) else self.scalar(length), 1)
+
+    def pad(self, data: Tensor, widths: Sequence[tuple[Dim, Dim]], value: Any = None) -> Tensor:
+        """Pad, or crop, the last axes."""
+        if not any(map(any, widths)):
+            return data
+        pads = self.vector(dim for side in zip(*widths) for dim in side)
+        return self.op("Pad", data, pads, value, list(range(-len(widths), 0)))
+
+    def slice(self, data: Tensor, axis: int, start: Dim, stop: Dim, step: int = 1) -> Tensor:
+        return self.op("Slice", data, self.vector([start]), self.vector([stop]), [axis], [step])
+
+    def where(self, condition: Tensor, a: Any, b: Any) -> Tensor:
+        """Runtimes have `Where` for few dtypes, so narrow integers go through int32."""
+        if isinstance(a, Tensor) and a.dtype in ("bool", "int8", "int16", "uint16"):
+            return self.op("Where", condition, a.cast("int32"), b).cast(a.dtype)
+        return self.op("Where", condition, a, b)

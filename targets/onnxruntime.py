@@ -1,0 +1,141 @@
+"""The `onnxruntime` target: each region is exported to ONNX and run by onnxruntime on the CPU.
+
+It keeps no list of what onnxruntime can do. It asks, once for each kind of op, by exporting that op
+alone and trying it.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+
+from xrelay.dialects import dims, functions
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.core import ConstantOp, constant_array
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.errors import Error
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import symbols_in, tensor_type, tensors_in
+from xrelay.formats.onnx.writer import LARGEST_EMBEDDED, export, write_onnx
+from xrelay.formats.onnx.writer.site import all_exporters
+from xrelay.passes.target import Target
+from xrelay.passes.target_kernels import Region
+from xrelay.runtime.interpreter import Program
+from xrelay.runtime.samples import choose_sizes, sample_inputs
+
+NAME = "onnxruntime"
+LARGEST_TRIAL = 2**22
+"""An op whose sample operands and results have more elements is loaded, but not run."""
+
+
+def make_target(ops: Iterable[str] | None = None, **options: Any) -> Target:
+    """The target, restricted to `ops` if they are given. The options are those of `Target`."""
+    if isinstance(ops, str):
+        raise Error(f"target '{NAME}': 'ops' must be a list of names, got {ops!r}")
+    names = all_exporters() if ops is None else ops
+    return Target(
+        options.pop("name", NAME), dict.fromkeys(names, _can_run), build=_build, **options
+    )
+
+
+def _runtime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise Error("onnxruntime is not installed; pip install 'xrelay[onnxruntime]'") from None
+    return onnxruntime
+
+
+def _load(module: ModuleOp, threads: int | None) -> Callable[..., list[Array]]:
+    runtime = _runtime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # failures come back as exceptions
+    options.intra_op_num_threads = threads or 0
+    # Threads that spin after a region would slow down whichever target runs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums saturate
+    exported, providers = export(functions.get_function(module)), ["CPUExecutionProvider"]
+    if exported.weight_bytes <= LARGEST_EMBEDDED:
+        session = runtime.InferenceSession(exported.proto().SerializeToString(), options, providers)
+    else:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            write_onnx(module, path := Path(folder, "region.onnx"))
+            session = runtime.InferenceSession(path, options, providers)
+    names = [tensor.name for tensor in exported.main.graph.inputs]
+
+    def run(*arrays: Array, dims: Mapping[str, int]) -> list[Array]:
+        sizes = (np.array(dims[name], np.int64) for name in exported.main.dims)
+        return session.run(None, dict(zip(names, (*arrays, *sizes))))
+
+    return run
+
+
+def _build(region: Region) -> Callable[..., list[Array]]:
+    return _load(region.module, region.options["threads"])
+
+
+_verdicts: dict[Any, bool | str] = {}
+
+
+def _can_run(op: TensorOp) -> bool | str:
+    _runtime()
+    types = [tensor_type(value) for value in (*op.args, *op.results)]
+    for each in types:
+        if not hasattr(np, each.dtype) and each.dtype != "string":
+            return f"{NAME} cannot exchange {each.dtype} arrays"
+    key = op.spec, *types, *(constant_array(value) is None for value in op.args)
+    if key not in _verdicts:
+        _verdicts[key] = _try(op)
+    return _verdicts[key]
+
+
+def _try(op: TensorOp) -> bool | str:
+    module = _alone(op)
+    try:
+        run = _load(module, threads=1)
+        if (trial := _trial(module)) is not None:
+            inputs, sizes = trial
+            run(*inputs, dims=sizes)
+    except Exception as error:  # onnxruntime's exceptions share no other base
+        cause = str(error).splitlines()[0].rpartition(" : ")[2]
+        return f"{NAME} cannot run it: {cause}"
+    return True
+
+
+def _alone(op: TensorOp) -> ModuleOp:
+    """A module that holds only the op and its constants."""
+    module = ModuleOp([])
+    inputs = [value for value in dict.fromkeys(op.args) if constant_array(value) is None]
+    main = functions.add_function(module, "main", [value.type for value in inputs])
+    needed = symbols_in(value.type for value in inputs) | op.mentioned_symbols
+    hidden = needed.difference(functions.parameter_symbols(main))
+    functions.set_names(main, functions.DIMS, sorted(hidden))
+    main.attributes[functions.LAZY] = UnitAttr()
+    builder, values = Builder(main.body.block), dict(zip(inputs, main.body.block.args))
+    for value in op.args:
+        if isinstance(value.owner, ConstantOp):
+            builder.copy(value.owner, values, {})
+    functions.finish_function(main, builder.copy(op, values, {}).results)
+    return module
+
+
+def _trial(module: ModuleOp) -> tuple[list[Array], dict[str, int]] | None:
+    """Small inputs on which the op is known to work, since some kernels object only as they run."""
+    main = functions.get_function(module)
+    try:
+        sizes = choose_sizes(module, {})
+        tensors = tensors_in((*main.function_type.inputs, *main.function_type.outputs))
+        counts = [dims.substitute(tensor.size, sizes) for tensor in tensors]
+        if sum(count for count in counts if isinstance(count, int)) > LARGEST_TRIAL:
+            return None
+        inputs = list(sample_inputs(module, sizes)[0].values())
+        Program(module).run(main, inputs, sizes)
+    except Error:
+        return None
+    return inputs, sizes
+
+
+target = make_target()
