@@ -27,6 +27,7 @@ KEYWORDS = frozenset(
 )
 _BARE_NAME = re.compile(r"[A-Za-z_]\w*|[?!]\d+", re.ASCII)
 _PROOF_DEPTH = 4
+_MOST_PARTS = 16
 
 
 class _Node:
@@ -387,9 +388,16 @@ def _extremum(kind: Literal["min", "max"], dims: tuple[Dim, ...]) -> Dim:
                 return [factor * arg + rest for arg in atom.args]
         return [dim]
 
-    args = prune(dims)
-    if len(args) > 1:
-        args = prune(part for dim in args for part in flatten(dim))
+    # Flatten all the way or not at all, so that the text of the result parses to the same form.
+    args = flat = prune(dims)
+    for _ in range(_MOST_PARTS):
+        parts = [part for dim in flat for part in flatten(dim)]
+        if len(flat) == 1 or parts == flat:
+            args = flat
+            break
+        if len(parts) > _MOST_PARTS:
+            break
+        flat = prune(parts)
     if kind == "min" and isinstance(cap := args[0], int) and cap > 0:
         args = prune(_cap_factors(dim, cap) for dim in args)
     if len(args) == 1:

@@ -109,6 +109,7 @@ def test_lowered_dims_keep_the_value():
         (maximum(a, a + 1, 0), "a+1"),
         (minimum(minimum(a, 512), 1024), "min(a, 512)"),
         (minimum(a + minimum(a, 1), 1), "min(a, 1)"),
+        (minimum(a, minimum(b, c) + minimum(a, 2)), "min(a, b+2, c+2)"),
         (broadcast(a, minimum(a, 512)), "a"),
         (broadcast(broadcast(a, b), a), "broadcast(a, b)"),
         (select(Relation(a, "==", 0), 0, a), "a"),

@@ -25,7 +25,7 @@ def test_every_dim_is_a_short_expression_that_is_right(name):
     tensors = tensors_in(result.type for op in main.walk() for result in op.results)
     found = {dim for tensor in tensors for dim in tensor.shape}
     assert dims.symbols_of(found) <= set(functions.parameter_symbols(main))
-    assert max(map(dims.size_of, found)) <= 2
+    assert max(map(dims.size_of, found)) <= 3
     assert len(guards_of(module)) <= 3
 
     xrelay.apply(module, "simplify")
