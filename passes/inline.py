@@ -107,7 +107,7 @@ def inline_call(call: CallOp) -> None:
 
 
 class _Walk:
-    """One pass over a caller. Once a body has changed a type, all that follows is inferred again."""
+    """One pass over a caller. Once a body changes a type, all that follows is inferred again."""
 
     def __init__(
         self, function: FuncOp, is_chosen: Callable[[CallOp], bool], rewriter: PatternRewriter

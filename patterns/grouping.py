@@ -1,14 +1,16 @@
 """Chooses matches that can all be outlined: disjoint, with no inner value in use, and acyclic."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
-from xrelay.dialects.errors import Error, describe, short_name
+from xrelay.dialects.errors import Error, describe
+from xrelay.dialects.uses import reads
 from xrelay.patterns.attributes import FUNCTION_ATTRIBUTES
 from xrelay.patterns.language import Pattern, op_of
 from xrelay.patterns.outliner import PARTITIONED_FROM, Group, blocks_of, open_functions, outline
@@ -67,8 +69,8 @@ class Claims:
         roots, inner = {op_of(root) for root in found.roots}, set(ops)
         if not roots <= inner:
             return "a root is not an op of this block"
-        for op in inner - roots:
-            for use in (use for result in op.results for use in result.uses):
+        for op in ops:
+            for use in () if op in roots else (use for r in op.results for use in r.uses):
                 user = use.operation
                 if enclosing_op(user, self.block) not in inner and not isinstance(user, GuardOp):
                     return f"{describe(op)} is also used by {describe(user)}"
@@ -125,20 +127,21 @@ class Claims:
     def _group(
         self, found: Match, ops: list[Operation], name: str, attributes: Mapping[str, Attribute]
     ) -> Group:
-        listed = StringAttr("".join(f"{short_name(op)}_" for op in ops))
-        # A pattern of a body may bind values that only the body can see.
-        read = {value for op in ops for nested in op.walk() for value in nested.operands}
-        inputs = [value for value in found.inputs if value in read and self._is_visible(value)]
+        inputs = found.inputs
+        if len(found.ops) > len(ops) or any(isinstance(op, CallOp) or op.regions for op in ops):
+            # A pattern of a body may bind values that only the body can see.
+            read = {value for op in ops for value in reads(op)}
+            inputs = [value for value in inputs if value in read]
         outputs = [root for root in found.roots if isinstance(root, SSAValue)]
         if len(outputs) == 1 and len(found.root.results) > 1:
             outputs = []  # whichever results are used, in their own order
-        attributes = {**attributes, PARTITIONED_FROM: listed}
+        attributes = {**attributes, PARTITIONED_FROM: _listing(tuple(op.name for op in ops))}
         return Group(ops, name, attributes, set(found.constants), inputs, outputs)
 
-    def _is_visible(self, value: SSAValue) -> bool:
-        owner = value.owner
-        home = owner if isinstance(owner, Block) else owner.parent
-        return home is not None and home.is_ancestor(self.block)
+
+@lru_cache(maxsize=1024)
+def _listing(op_names: tuple[str, ...]) -> StringAttr:
+    return StringAttr("".join(f"{name.removeprefix('relay.')}_" for name in op_names))
 
 
 def partition(

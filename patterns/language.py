@@ -60,6 +60,9 @@ class Pattern:
     """The name under which a match offers what this pattern binds."""
     takes_op = False
     """Whether the op that defines the bound value is part of the match."""
+    is_leaf = False
+    binds_constant = False
+    """Whether a constant that it matches moves into the composite."""
 
     def ways(self, subject: Any, search: Search) -> Ways:
         raise NotImplementedError
@@ -232,8 +235,7 @@ def listing(patterns: Iterable[Pattern], depth: int) -> str:
 class Leaf(Pattern):
     """A pattern whose value is an input of the match."""
 
-    binds_constant = False
-    """Whether a constant that it matches moves into the composite."""
+    is_leaf = True
 
 
 class WildcardPattern(Leaf):
@@ -244,6 +246,7 @@ class WildcardPattern(Leaf):
 
     def redirect_to(self, pattern: Pattern) -> None:
         """Stand for `pattern` from now on. If that contains this wildcard, it is recursive."""
+        self.is_leaf = False
         if self in parts(*checked(pattern)):
             self.repeated = (pattern,)
         else:

@@ -8,10 +8,11 @@ ordinary parameter symbol of the callee, though it is still spelt `?0`.
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.base import Binding, RelayOp
@@ -20,7 +21,7 @@ from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.errors import error_at
 from xrelay.dialects.types import symbols_in, symbols_shown
 from xrelay.dialects.uses import reads
-from xrelay.patterns.schedule import Dependencies, mentioned_symbols, nested_ops
+from xrelay.patterns.schedule import Dependencies, mentioned_symbols, nested_ops, place_after
 
 PRIMITIVE = "relay.primitive"
 """The mark of a function that `fuse-ops` made."""
@@ -76,9 +77,8 @@ class _Outliner:
         self.block, self.groups = block, groups
         self.function = functions.enclosing_function(block.parent_op())
         self.module = functions.enclosing_module(self.function)
-        self.is_lazy = block.parent_op() is not self.function or (
-            functions.LAZY in self.function.attributes
-        )
+        self.is_nested = block.parent_op() is not self.function
+        self.is_lazy = self.is_nested or functions.LAZY in self.function.attributes
         self.scope = set(functions.parameter_symbols(self.function))
         for outer in self._enclosing_blocks():
             self.scope |= symbols_in(outer.arg_types)
@@ -94,16 +94,17 @@ class _Outliner:
         self._assign_ops()
         runs = self.dependencies.schedule(self.group_of)
         self._find_escapes()
-        calls: dict[Group, CallOp] = {}
         for run in runs:
-            for op in run:
+            for op in run if run[0] in self.group_of else ():
                 self.block.detach_op(op)
-            if (group := self.group_of.get(run[0])) is None:
-                op = run[0]
+        calls: dict[Group, CallOp] = {}
+        previous = None
+        for run in runs:
+            if (group := self.group_of.get(op := run[0])) is None:
                 _replace_operands(op, self.replaced)
             else:
                 op = calls[group] = self._outline(group, run)
-            self.block.add_op(op)
+            previous = place_after(previous, op, self.block)
             if "binds" in op.properties:
                 self._note_witnesses(op)
         for constant in self.copied:
@@ -163,7 +164,7 @@ class _Outliner:
     def _outline(self, group: Group, ops: list[Operation]) -> CallOp:
         inputs, constants = self._split_reads(group, ops)
         arguments = [self.replaced.get(value, value) for value in inputs]
-        name = re.sub(r"\W", "_", group.name, flags=re.ASCII)
+        name = _function_name(group.name)
         callee = functions.add_function(self.module, name, [value.type for value in arguments])
         callee.attributes.update(group.attributes)
         if self.is_lazy:
@@ -181,7 +182,7 @@ class _Outliner:
             _replace_operands(op, inner)
             body.add_op(op)
 
-        bound = dict(_bindings(op for op in ops if "binds" in op.properties))
+        bound = dict(_bindings(ops)) if self.dependencies.binders else {}
         outputs = self._outputs(group, ops, bound)
         functions.finish_function(callee, outputs)
         call = self._call(callee, arguments, self._hidden_symbols(callee, ops), bound)
@@ -231,6 +232,8 @@ class _Outliner:
 
     def _hidden_symbols(self, callee: FuncOp, ops: list[Operation]) -> list[str]:
         """The caller's symbols that the function needs and cannot read off its parameters."""
+        if not (self.scope or self.dependencies.binders or self.is_nested):
+            return []
         parameters = callee.function_type.inputs.data
         used, own = set(symbols_in(parameters)), set[str]()
         for op in (each for member in ops for each in nested_ops(member)):
@@ -278,6 +281,11 @@ class _Outliner:
         return self.witnesses.get(name)
 
 
+@lru_cache(maxsize=1024)
+def _function_name(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
 def _bindings(ops: Iterable[Operation]) -> Iterable[tuple[str, Binding]]:
     return ((str(each[0]), each) for op in ops if isinstance(op, RelayOp) for each in op.binds)
 
@@ -292,5 +300,11 @@ def _visible_bindings(shown: list[str], bound: Mapping[str, Binding]) -> tuple[B
 
 def _replace_operands(op: Operation, replaced: Mapping[SSAValue, SSAValue]) -> None:
     for each in nested_ops(op):
-        if not replaced.keys().isdisjoint(each._operands):
-            each.operands = [replaced.get(value, value) for value in each._operands]
+        # `operands[i] = ...` would copy all the operands for each one that changes.
+        operands = list(each._operands)
+        for index, old in enumerate(each._operands):
+            if (new := replaced.get(old)) is not None:
+                use, operands[index] = each._operand_uses[index], new
+                old.remove_use(use)
+                new.add_use(use)
+        each._operands = SSAValues(operands)

@@ -1,6 +1,8 @@
 """Which ops of a block must run before which, and an order that keeps groups of them together."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from functools import cache
+from itertools import chain
 
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult
@@ -32,34 +34,47 @@ class Effects:
         self._functions: dict[FuncOp, bool] = {}
 
     def __call__(self, op: Operation) -> bool:
-        if isinstance(op, TensorOp):
-            return op.definition.stateful
+        if _is_harmless(type(op)):
+            return False
         pending, entered = [op], set[FuncOp]()
-        while pending:
-            current = pending.pop()
-            if isinstance(current, ConstantOp | GuardOp | ReturnOp):
-                continue
+        for current in pending:
             if isinstance(current, CallOp):
                 callee = current.callee
-                found = self._functions.get(callee)
-                if found is None and callee not in entered:
+                acts = self._functions.get(callee)
+                if acts is None and callee not in entered:
                     entered.add(callee)
-                    pending.extend(callee.body.ops)
+                    pending += _suspects(callee)
             elif current.regions and current.has_trait(RecursiveMemoryEffect):
-                pending.extend(inner for region in current.regions for inner in region.ops)
+                pending += _suspects(current)
                 continue
             else:
-                found = self(current) if isinstance(current, TensorOp) else _acts(current)
-            if found:
+                acts = not _is_harmless(type(current)) and not is_side_effect_free(current)
+            if acts:
                 if isinstance(op, CallOp):
                     self._functions[op.callee] = True
                 return True
-        self._functions.update(dict.fromkeys(entered, False))
+        for function in entered:
+            self._functions[function] = False
         return False
 
 
-def _acts(op: Operation) -> bool:
-    return not is_side_effect_free(op)
+@cache
+def _is_harmless(kind: type[Operation]) -> bool:
+    if issubclass(kind, TensorOp):
+        return not kind.definition.stateful
+    return issubclass(kind, ConstantOp | GuardOp | ReturnOp)
+
+
+def _suspects(holder: Operation) -> list[Operation]:
+    """The ops in the holder's own bodies that may have an effect."""
+    found = []
+    for region in holder.regions:
+        op = region.first_block and region.first_block.first_op
+        while op is not None:
+            if not _is_harmless(type(op)):
+                found.append(op)
+            op = op._next_op
+    return found
 
 
 class Dependencies:
@@ -83,7 +98,7 @@ class Dependencies:
                 sources += [self.binders[name] for name in names]
             if "binds" in op.properties and isinstance(op, RelayOp):
                 self.binders.update(dict.fromkeys(op.bound_symbols, op))
-            if op.next_op is not None and has_effect(op):
+            if has_effect(op) and op is not self.ops[-1]:
                 sources += [previous_effect] if previous_effect else []
                 self.effects.add(previous_effect := op)
             self.sources[op] = sources
@@ -113,7 +128,7 @@ class Dependencies:
             return all(finished.get(run_of[source][0]) for source in self.sources[op])
 
         def sources_of(run: list[Operation]) -> Iterator[Operation]:
-            return (source for op in run for source in self.sources[op])
+            return chain.from_iterable(map(self.sources.__getitem__, run))
 
         for start in (*filter(is_ready, guards), *self.ops):
             run = run_of[start]
@@ -146,4 +161,16 @@ def enclosing_op(op: Operation | None, block: Block) -> Operation | None:
     """The op of `block` that is `op` or holds it."""
     while op is not None and op.parent is not block:
         op = op.parent_op()
+    return op
+
+
+def place_after(previous: Operation | None, op: Operation, block: Block) -> Operation:
+    """Put the op, from wherever it is, right after another or at the start. Returns the op."""
+    if op.parent is None or op.prev_op is not previous:
+        if op.parent is not None:
+            block.detach_op(op)
+        if previous is None:
+            block.insert_op_before(op, block.first_op)  # type: ignore[arg-type]
+        else:
+            block.insert_op_after(op, previous)
     return op

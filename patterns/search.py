@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from xrelay.dialects import functions
 from xrelay.dialects.call import CallOp
@@ -45,12 +44,25 @@ Check: TypeAlias = Callable[["Match"], object]
 
 
 class Match:
-    """One way in which a pattern fits. `match[part]` and `match["name"]` give what was bound."""
+    """One way in which a pattern fits. `match[part]` and `match[name]` give what was bound."""
 
     def __init__(
         self, pattern: Pattern, bound: list[tuple[Pattern, Subject]], roots: Sequence[Subject]
     ) -> None:
         self.pattern, self.bound, self.roots = pattern, bound, roots
+        ops: dict[Operation, None] = {}
+        leaves: dict[SSAValue, bool] = {}
+        for part, subject in bound:
+            if part.takes_op:
+                ops[subject.op if isinstance(subject, OpResult) else subject] = None  # type: ignore[index]
+            elif part.is_leaf and isinstance(subject, SSAValue):
+                leaves[subject] = part.binds_constant or leaves.get(subject, False)
+        self.ops = list(ops)
+        """The matched ops, each once, from the root to the inputs."""
+        self.constants = [value for value, is_bound in leaves.items() if is_bound]
+        """What `is_constant` and `is_expr` bound."""
+        self.inputs = [v for v, is_bound in leaves.items() if not is_bound and op_of(v) not in ops]
+        """What the wildcards and variables bound outside the match, in the pattern's order."""
 
     @property
     def root(self) -> Operation:
@@ -71,32 +83,6 @@ class Match:
     def args(self) -> Sequence[SSAValue]:
         """The root op's operands."""
         return operands_of(self.root)
-
-    @cached_property
-    def ops(self) -> list[Operation]:
-        """The matched ops, each once, from the root to the inputs."""
-        found = (op_of(subject) for pattern, subject in self.bound if pattern.takes_op)
-        return list(dict.fromkeys(op for op in found if op is not None))
-
-    @cached_property
-    def inputs(self) -> list[SSAValue]:
-        """What the wildcards and variables bound, each once, in the pattern's order."""
-        inner = {*self.constants, *(result for op in self.ops for result in op.results)}
-        return [value for value in self._leaves(False) if value not in inner]
-
-    @cached_property
-    def constants(self) -> list[SSAValue]:
-        """What `is_constant` and `is_expr` bound."""
-        return self._leaves(True)
-
-    def _leaves(self, constant: bool) -> list[SSAValue]:
-        leaves = (
-            subject
-            for pattern, subject in self.bound
-            if isinstance(pattern, Leaf) and pattern.binds_constant == constant
-            if not (pattern.children or pattern.repeated) and isinstance(subject, SSAValue)
-        )
-        return list(dict.fromkeys(leaves))
 
     def all(self, key: Pattern | str) -> list[Any]:
         """All that a part bound: nothing if it was not taken, several values if it is repeated."""
@@ -214,7 +200,7 @@ class Search:
             else:
                 pattern, subject, scope, goals = goals
                 key = pattern if scope is None or pattern in scope.shared else (pattern, scope)
-                if isinstance(pattern, Leaf) and pattern.repeated:
+                if pattern.repeated and isinstance(pattern, Leaf):
                     key = (pattern, subject)  # a recursion need enter each value only once
                 if key in bindings:
                     if _same(earlier := bindings[key][1], subject):

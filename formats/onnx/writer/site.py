@@ -104,6 +104,11 @@ class Site:
             ):
                 raise Error(f"ONNX needs '{name}' before the program runs")
 
+    def export(self, spec: OpDef, *operands: Tensor, **supplied: Tensor) -> Any:
+        """Export another op that gives this one's results."""
+        site = Site(self.graph, spec, self.results, supplied)
+        return all_exporters()[spec.name](site, spec, *operands)
+
     # Common steps
 
     def reshape(self, data: Tensor, shape: Iterable[Dim]) -> Tensor:

@@ -96,6 +96,8 @@ def sort(site: Site, spec: sorting.Sorting, x: Tensor) -> Tensor:
 
 @exports("topk")
 def topk(site: Site, spec: sorting.TopK, x: Tensor) -> Sequence[Tensor]:
+    if not site.supplied and spec.count(x.shape[spec.axis]) == 0:  # ONNX needs a positive k
+        return [site.full(each.shape, 0, each.dtype) for each in site.results]
     if not site.supplied:
         return spec.chosen(*_top(site, spec, x, site.vector([spec.count(x.shape[spec.axis])])))
     count: Any = site.argument("k")

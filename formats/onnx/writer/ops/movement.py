@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import FLOAT
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import blocks, creation, movement, padding, reshape
@@ -13,7 +14,7 @@ from xrelay.formats.onnx.writer.graph import Tensor
 from xrelay.formats.onnx.writer.site import Site, exports
 
 
-@exports("reshape", "nn.batch_flatten")
+@exports("reshape", "contrib_reverse_reshape", "nn.batch_flatten")
 def reshape_(site: Site, spec: Any, x: Tensor) -> Tensor:
     if not site.supplied:
         return site.reshape(x, spec.new_shape(ShapeRules(conditional=True), x.shape))
@@ -138,9 +139,27 @@ def pad(site: Site, spec: padding.Pad, x: Tensor, value: Tensor | None = None) -
         )
         return site.op("Pad", x, pads, value, site.argument("axes"), mode=spec.pad_mode)
     widths = spec.widths(x.rank)
+    if spec.pad_mode == "reflect" and any(
+        isinstance(size, int) and dims.proves_le(max(size, 1), dims.maximum(*pair))
+        for size, pair in zip(x.shape, widths)
+    ):
+        return _reflect_far(site, x, widths)
     return site.op(
         "Pad", x, site.vector(n for side in zip(*widths) for n in side), value, mode=spec.pad_mode
     )
+
+
+def _reflect_far(site: Site, x: Tensor, widths: Sequence[tuple[Dim, Dim]]) -> Tensor:
+    """Runtimes reflect only once, so wider padding picks its elements by index."""
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths)):
+        if before or after:
+            first = dims.maximum(-before, 0)
+            last = size - first + dims.minimum(after, 0) - 1
+            places = site.arange(size + before + after) - site.scalar(before + first)
+            period, turn = site.scalar(dims.maximum(2 * last, 1)), site.scalar(last)
+            folded = turn - site.op("Abs", site.op("Mod", places, period) - turn)
+            x = site.op("Gather", x, folded + site.scalar(first), axis=axis)
+    return x
 
 
 @exports("shape_of")

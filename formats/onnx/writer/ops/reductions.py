@@ -14,7 +14,7 @@ from xrelay.formats.onnx.writer.graph import Tensor
 from xrelay.formats.onnx.writer.site import Site, exports
 
 
-def _reduce(site: Site, op_type: str, spec: Reduction, x: Tensor, rank: int) -> Tensor:
+def reduce_with(site: Site, op_type: str, spec: Reduction, x: Tensor, rank: int) -> Tensor:
     if "axis" in site.supplied or not dims.is_static(spec.axis or ()):
         if spec.exclude:
             site.require_static("axis")
@@ -27,7 +27,7 @@ def _reduce(site: Site, op_type: str, spec: Reduction, x: Tensor, rank: int) -> 
 def reduction(site: Site, spec: Reduction, x: Tensor) -> Tensor:
     if x.dtype == "bool":
         return quantifier(site, spec, x)
-    return _reduce(site, f"Reduce{spec.name.capitalize()}", spec, x, x.rank)
+    return reduce_with(site, f"Reduce{spec.name.capitalize()}", spec, x, x.rank)
 
 
 @exports("all", "any")
@@ -35,15 +35,15 @@ def quantifier(site: Site, spec: Reduction, x: Tensor) -> Tensor:
     """By counting, which every runtime gets right on no elements too."""
     is_any = spec.name in ("any", "max")
     hits = (x if is_any else site.op("Not", x)).cast("int64")
-    count = _reduce(site, "ReduceSum", spec, hits, x.rank)
+    count = reduce_with(site, "ReduceSum", spec, hits, x.rank)
     return count > 0 if is_any else count.equals(0)
 
 
 @exports("mean")
 def mean(site: Site, spec: Reduction, x: Tensor) -> Tensor:
     if x.dtype in FLOAT:
-        return _reduce(site, "ReduceMean", spec, x, x.rank)
-    total = _reduce(site, "ReduceSum", spec, x.cast("int64"), x.rank)
+        return reduce_with(site, "ReduceMean", spec, x, x.rank)
+    total = reduce_with(site, "ReduceSum", spec, x.cast("int64"), x.rank)
     return total / site.op("Max", site.op("Size", x) / site.op("Max", site.op("Size", total), 1), 1)
 
 
