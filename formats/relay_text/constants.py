@@ -64,7 +64,7 @@ class Constants:
         if key not in self._arrays:
             if key in self._params:
                 self._arrays[key] = self._supplied(reference)
-            elif reference in self._metadata:
+            elif self._metadata.has(reference):
                 self._arrays[key] = self._metadata[reference]
                 if not isinstance(self._arrays[key], np.ndarray):
                     raise SourceError(reference.at, f"the metadata of {key} is not a tensor")

@@ -112,7 +112,7 @@ class Declarations:
         kind = reference.key.rpartition(".")[2]
         if kind in ("Var", "SizeVar", "Variable"):
             # TVM tells variables apart by identity, so their names alone would not do.
-            name = self._metadata[reference] if reference in self._metadata else ""
+            name = self._metadata[reference] if self._metadata.has(reference) else ""
             stem = name if isinstance(name, str) and name.isidentifier() else "dim"
             return f"{stem}_{'s' * (kind == 'SizeVar')}{reference.index}"
         value = self._metadata[reference] if kind.endswith("IntImm") else None

@@ -17,7 +17,7 @@ from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.core import IfOp
 from xrelay.dialects.errors import Error
-from xrelay.dialects.language import DataType, FnType, MatchOp, RefType, building, patterns
+from xrelay.dialects.language import DataType, FnType, MatchOp, RefType, building, patterns, prelude
 from xrelay.dialects.language.types import UnsizedType
 from xrelay.dialects.types import (
     TensorType,
@@ -57,17 +57,17 @@ class ModuleEmitter:
         self.module: ModuleOp = declarations.module
         self.spread: set[str] = set()
         """The functions that return the fields of a tuple as several results."""
-        self._places: dict[FuncOp, int] = {}
+        self._functions: dict[str, FuncOp] = {}
 
-    def emit(self, groups: Sequence[Sequence[Typed]]) -> None:
-        for group in groups:
-            declared = [self._declare(typed) for typed in group]
-            for typed, function in zip(group, declared):
-                with blame(typed.function.at):
-                    _FunctionEmitter(self, typed, function).emit()
-        for function in sorted(self._places, key=self._places.__getitem__):
-            function.detach()
-            self.module.body.block.add_op(function)
+    def emit(self, callees_first: Sequence[Typed]) -> None:
+        for typed in sorted(callees_first, key=lambda typed: typed.function.at):
+            self._functions[typed.name] = self._declare(typed)
+        for typed in callees_first:
+            with blame(typed.function.at):
+                _FunctionEmitter(self, typed, self._functions[typed.name]).emit()
+
+    def function(self, name: str) -> FuncOp:
+        return self._functions.get(name) or prelude.require(self.module, name)
 
     def _declare(self, typed: Typed) -> FuncOp:
         node = typed.function
@@ -79,11 +79,6 @@ class ModuleEmitter:
             self.spread.add(typed.name)
             results = result.children
         function = building.declare_function(self.module, typed.name, parameters, results)
-        if function.sym_name.data != typed.name:
-            with blame(node.at):
-                raise Error(
-                    f"the prelude's functions that are used here need their own @{typed.name}"
-                )
         function.location = self.source.location(node.at)
         functions.name_inputs(function, [variable.name for variable in node.body.variables])
         for mark, value in node.marks.items():
@@ -91,7 +86,6 @@ class ModuleEmitter:
                 function.attributes[_STRING_MARKS[mark]] = StringAttr(value)
         if node.marks.get("Primitive") and not node.marks.keys() & {"Composite", "Compiler"}:
             function.attributes[PRIMITIVE] = UnitAttr()
-        self._places[function] = node.at
         return function
 
     def _parameter(self, variable: Variable, target: Attribute) -> Attribute:
@@ -263,7 +257,7 @@ class _FunctionEmitter:
         return self.owner.operators.build(builder, node, [self._open(each) for each in operands])
 
     def _call(self, node: tree.GlobalCall, arguments: Sequence[SSAValue]) -> Value:
-        callee = functions.get_function(self.owner.module, node.name)
+        callee = self.owner.function(node.name)
         given, signature = self.typed.instances[node], callee.function_type
         # A call within a group that was made generic afterwards keeps the group's types.
         types = {

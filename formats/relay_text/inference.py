@@ -13,8 +13,7 @@ from xdsl.ir import Attribute
 
 from xrelay.dialects.call import require_count
 from xrelay.dialects.errors import Error
-from xrelay.dialects.functions import get_function
-from xrelay.dialects.language import FnType, RefType
+from xrelay.dialects.language import FnType, RefType, prelude
 from xrelay.dialects.types import TensorType, TupleType, TypeVariable, substitute_type, variables_in
 from xrelay.formats.relay_text import tree
 from xrelay.formats.relay_text.declarations import Declarations
@@ -69,15 +68,15 @@ class Inference:
         self._waiting: dict[object, Expr] = {}
         """Each node whose relation cannot be solved yet."""
 
-    def run(self, functions: Mapping[str, Function]) -> list[list[Typed]]:
-        """The typed globals, in groups that call each other, callees first."""
+    def run(self, functions: Mapping[str, Function]) -> list[Typed]:
+        """The typed globals. Recursion aside, each follows its callees."""
         callees: dict[str, list[str]] = {}
         for name, function in functions.items():
             steps, parameters = schedule(function), list(function.type_parameters)
             self._globals[name] = Typed(name, function, steps, _signature(function), parameters)
             calls = (n for nodes in steps.values() for n in nodes if isinstance(n, tree.GlobalCall))
             callees[name] = [call.name for call in calls if call.name in functions]
-        groups = []
+        ordered: list[Typed] = []
         for names in recursion_groups(callees):
             group, before = [self._globals[name] for name in names], len(self._waiting)
             outside = {callee for name in names for callee in callees[name]}.difference(names)
@@ -88,9 +87,9 @@ class Inference:
                 self._solver.resume()
             if len(self._waiting) <= before and all(self._globals[n].settled for n in outside):
                 self._generalize(group)
-            groups.append(group)
+            ordered += group
         self._check_complete()
-        return groups
+        return ordered
 
     def _generalize(self, group: Sequence[Typed]) -> None:
         if any(typed.name == "main" for typed in group):
@@ -228,8 +227,7 @@ class Inference:
     def _global_signature(self, name: str) -> tuple[Attribute, Sequence[str]]:
         if name in self._globals:
             return self._globals[name].signature, self._globals[name].type_parameters
-        standard = get_function(self._declarations.module, name).function_type
-        signature = FnType.of(standard.inputs.data, standard.outputs.data)
+        signature = prelude.FUNCTIONS[name].signature
         return signature, sorted(variables_in((signature,)))
 
     def _instantiate(

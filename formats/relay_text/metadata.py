@@ -36,12 +36,12 @@ class Metadata:
         except (*_DAMAGE, RecursionError):
             raise SourceError(at, "the metadata is not a table of TVM objects") from None
 
-    def __contains__(self, reference: Meta) -> bool:
+    def has(self, reference: Meta) -> bool:
         return reference.index < len(self._table.get(reference.key, ()))
 
     def __getitem__(self, reference: Meta) -> Any:
         """An array for a constant, a dict for an attribute record, or else a plain value."""
-        if reference not in self:
+        if not self.has(reference):
             message = f"the text has no metadata for {reference}; dump it with show_meta_data=True"
             raise SourceError(reference.at, message)
         self._budget = _LARGEST_VALUE

@@ -16,8 +16,8 @@ from xrelay.dialects.ops import all_definitions, get_definition
 from xrelay.dialects.ops.elementwise import Binary, Cast
 from xrelay.dialects.ops.layout import LayoutTransform
 from xrelay.dialects.ops.movement import Transpose
+from xrelay.dialects.ops.rescaling import METHODS, spatial_axes
 from xrelay.dialects.ops.reshape import Reshape
-from xrelay.dialects.ops.windows import layout_permutation
 from xrelay.dialects.types import tensor_type
 from xrelay.formats.relay_text.metadata import Field
 from xrelay.formats.relay_text.tree import Operator
@@ -43,6 +43,7 @@ _RUN_TIME = {
     "ones": (0, "shape"),
     "full": (1, "shape"),
     "broadcast_to": (1, "shape"),
+    "collapse_sum_to": (1, "shape"),
     "reshape": (1, "newshape"),
     "strided_slice": (1, "begin", "end", "strides"),
     "tile": (1, "reps"),
@@ -58,7 +59,6 @@ _VECTORS = ("shape", "newshape", "begin", "end", "strides", "reps", "size", "roi
 _IGNORED = ("attrs_type_key", "auto_scheduler_rewritten_layout", "meta_schedule_original_shape")
 _OBJECT_FIELDS = ("channels", "units", "indices_or_sections", "k", "exclusive", "index_rank")
 """Integers that an attribute record holds as nodes, as it holds all lists."""
-_METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 Attributes = dict[str, Any]
 
@@ -90,7 +90,7 @@ def arity(name: str) -> int:
 def ignores(name: str, attribute: str) -> bool:
     """Whether an attribute means nothing here, so that its meta reference need not resolve."""
     repeated = name == "arange" and attribute in _RUN_TIME[name]
-    return repeated or attribute in _IGNORED or (name, attribute) == ("broadcast_to", "dtype")
+    return repeated or attribute in _IGNORED or (attribute == "dtype" and name.endswith("_to"))
 
 
 def is_binary(name: str) -> bool:
@@ -216,6 +216,17 @@ def _where(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> 
         inputs[0] = builder.emit(Cast(dtype="bool"), inputs[0])
 
 
+def _slice(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
+    """Short lists extend to whole axes, but a backward slice then stops before element 0."""
+    lists = [attributes.get(key, ()) for key in ("begin", "end", "strides")]
+    if "axes" not in attributes and all(isinstance(each, tuple) for each in lists):
+        begin, end, strides = lists
+        steps = (*strides, *(1,) * (max(len(begin), len(end)) - len(strides)))
+        backward = [isinstance(step, int) and step < 0 for step in steps]
+        attributes["begin"] = (*begin, *(-1 if back else 0 for back in backward[len(begin) :]))
+        attributes["end"] = (*end, *(0 if back else 2**63 - 1 for back in backward[len(end) :]))
+
+
 def _dense(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
     if (layout := str(attributes.pop("weight_layout", "NC"))) != "NC":
         inputs[-1] = _transform(builder, inputs[-1], layout, _unsplit(layout))
@@ -229,10 +240,10 @@ def _upsampling(builder: Builder, inputs: list[SSAValue], attributes: Attributes
 
 
 def _resize(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
-    canonical = "NC" + "DHW"[-max(tensor_type(inputs[0]).rank - 2, 1) :]
-    attributes["axes"] = layout_permutation(str(attributes.pop("layout", "")), canonical)[2:]
+    layout = str(attributes.pop("layout", ""))
+    attributes["axes"] = spatial_axes(layout, tensor_type(inputs[0]).rank)
     method = str(attributes.get("method", "linear")).lower()
-    attributes["method"] = _METHODS.get(method, method)
+    attributes["method"] = METHODS.get(method, method)
     if "align_corners" in attributes:
         aligned = attributes.pop("align_corners")
         attributes["coordinate_transformation_mode"] = "align_corners" if aligned else "asymmetric"
@@ -241,6 +252,7 @@ def _resize(builder: Builder, inputs: list[SSAValue], attributes: Attributes) ->
 _ADAPTERS: dict[str, Callable[[Builder, list[SSAValue], Attributes], None]] = {
     "nn.pad": _pad,
     "where": _where,
+    "strided_slice": _slice,
     "nn.dense": _dense,
     "nn.upsampling": _upsampling,
     "image.resize": _resize,

@@ -45,6 +45,6 @@ def _read(source: Source, params: Mapping[str, Any]) -> ModuleOp:
     declarations.define(syntax.types)
     resolver = Resolver(source.text, declarations, Constants(code, metadata, params))
     operators = Operators(code.is_old, metadata.tvm_version)
-    groups = Inference(declarations, Relations(operators)).run(resolver.resolve(syntax))
-    ModuleEmitter(source, declarations, operators).emit(groups)
+    typed = Inference(declarations, Relations(operators)).run(resolver.resolve(syntax))
+    ModuleEmitter(source, declarations, operators).emit(typed)
     return declarations.module

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from xrelay.dialects.errors import Error, suggestion
-from xrelay.dialects.language import prelude
+from xrelay.dialects.errors import suggestion
+from xrelay.dialects.language import FnType, prelude
 from xrelay.dialects.types import TypeVariable
 from xrelay.formats.relay_text import operators, tree
 from xrelay.formats.relay_text.constants import Constants
@@ -224,24 +224,20 @@ class Resolver:
         if isinstance(callee, tree.Global):
             if callee.name in self.functions:
                 return [self._spelling(each) for each in self.functions[callee.name].body.variables]
-            arity = len(self._standard_function(callee).function_type.inputs)
+            arity = len(self._standard_signature(callee).parameters)
         elif owner := self._declarations.owner(callee.name):
             arity = len(owner.constructors[callee.name])
         else:
             arity = operators.arity(self._operator_name(callee))
         return [f"arg{index}" for index in range(arity)]
 
-    def _standard_function(self, callee: tree.Global) -> Any:
-        try:
-            found = prelude.function(self._declarations.module, callee.name)
-        except Error as error:
-            raise SourceError(
-                callee.at, f"cannot use the prelude's @{callee.name}: {error}"
-            ) from None
-        if found is None:
+    def _standard_signature(self, callee: tree.Global) -> FnType:
+        if callee.name not in prelude.FUNCTIONS:
             hint = suggestion(callee.name, [*self.functions, *prelude.FUNCTIONS])
             raise SourceError(callee.at, f"@{callee.name} is not defined{hint}")
-        return found
+        signature = prelude.FUNCTIONS[callee.name].signature
+        prelude.add_types(self._declarations.module, (signature,))
+        return signature
 
     def _operator_name(self, callee: tree.Name) -> str:
         if not operators.exists(callee.name):
@@ -284,7 +280,7 @@ class Resolver:
     ) -> Expr:
         if isinstance(callee, tree.Global):
             if callee.name not in self.functions:
-                self._standard_function(callee)
+                self._standard_signature(callee)
             return tree.GlobalCall(at, callee.name, operands=values)
         if not isinstance(callee, tree.Name):
             return tree.Call(at, operands=[self._as_value(callee, at), *values])

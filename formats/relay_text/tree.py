@@ -1,4 +1,4 @@
-"""The syntax tree. `at` is an offset in the text. Resolving the names turns the tree into a graph."""
+"""The syntax tree. `at` is an offset in the text. Resolving names makes the tree a graph."""
 
 from __future__ import annotations
 

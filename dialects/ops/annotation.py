@@ -1,0 +1,53 @@
+"""Ops that give their operand back: Relay's markers, and dropout at inference."""
+
+import numpy as np
+
+from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
+from xrelay.dialects.dtypes import FLOAT, Array
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+
+class Marker(OpDef, fusion=Fusion.OPAQUE):
+    moves_data = True
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        return data
+
+    def compute(self, data: Array) -> Array:
+        return data
+
+
+class StopFusion(Marker, name="annotation.stop_fusion"):
+    """No fused group reaches across it."""
+
+    examples = (Example("f32[n]", result="f32[n]"),)
+
+
+class CompilerMarker(Marker):
+    """The edge of a region in a dump that TVM had annotated. Partitioning does not read it."""
+
+    examples = (Example("f32[n]", compiler="npu", result="f32[n]"),)
+    compiler: str
+
+
+class CompilerBegin(CompilerMarker, name="annotation.compiler_begin"):
+    pass
+
+
+class CompilerEnd(CompilerMarker, name="annotation.compiler_end"):
+    pass
+
+
+class Dropout(OpDef, name="nn.dropout"):
+    """Nothing is dropped: the results are the data and a mask of ones."""
+
+    operands = (Operand("data", FLOAT),)
+    examples = (Example("f32[n]", rate=0.1, result=("f32[n]", "f32[n]")),)
+    rate: float = 0.5
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> list[TensorType]:
+        return [data, data]
+
+    def compute(self, data: Array) -> list[Array]:
+        return [data, np.ones_like(data)]

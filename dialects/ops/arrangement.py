@@ -1,0 +1,71 @@
+"""Ops that stack, repeat and reverse tensors."""
+
+import numpy as np
+
+from xrelay.dialects.definition import Example, Fusion, Operand
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.ops.movement import Movement
+from xrelay.dialects.ops.reshape import Reshape
+from xrelay.dialects.rules import ShapeRules, normalize_axis, replace_dims
+from xrelay.dialects.types import TensorType
+
+
+class Stack(Movement, name="stack"):
+    """Join tensors of one shape along a new axis."""
+
+    operands = (Operand("data", variadic=True),)
+    examples = (
+        Example("f32[n, 3]", "f32[n, 3]", axis=-1, result="f32[n, 3, 2]"),
+        Example("i32[]", result="i32[1]"),
+        Example("f32[2]", "f32[3]", error="one shape"),
+    )
+    axis: int = 0
+
+    def infer(self, rules: ShapeRules, first: TensorType, *others: TensorType) -> TensorType:
+        axis, shape = normalize_axis(self.axis, first.rank + 1), first.shape
+        for other in others:
+            shape = rules.equal_shapes(shape, other.shape, "the tensors have one shape")
+        return first.with_shape((*shape[:axis], 1 + len(others), *shape[axis:]))
+
+    def compute(self, *data: Array) -> Array:
+        return np.stack(data, self.axis)
+
+
+class Repeat(Movement, name="repeat", fusion=Fusion.BROADCAST):
+    """Each element `repeats` times in a row, along `axis` or in the flattened data."""
+
+    examples = (
+        Example("f32[n, 3]", repeats=2, axis=0, result="f32[2*n, 3]"),
+        Example("f32[n, 3]", repeats=2, result="f32[6*n]"),
+        Example("f32[n]", repeats=-1, axis=0, error="not negative"),
+    )
+    repeats: int
+    axis: int | None = None
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        rules.at_most(0, self.repeats, "'repeats' is not negative")
+        shape = (data.size,) if self.axis is None else data.shape
+        axis = normalize_axis(self.axis or 0, len(shape))
+        return data.with_shape(replace_dims(shape, axis, shape[axis] * self.repeats))
+
+    def compute(self, data: Array) -> Array:
+        return np.repeat(data, self.repeats, self.axis)
+
+
+class Reverse(Movement, name="reverse"):
+    examples = (Example("f32[n, 3]", axis=-1, result="f32[n, 3]"),)
+    axis: int
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        normalize_axis(self.axis, data.rank)
+        return data
+
+    def compute(self, data: Array) -> Array:
+        return np.flip(data, self.axis)
+
+
+class ReverseReshape(Reshape, name="contrib_reverse_reshape"):
+    """`reshape`, reading the dims and `newshape` from the right."""
+
+    examples = (Example("f32[a, b, c]", newshape=(-1, 0), result="f32[a*b, c]"),)
+    reverse = True

@@ -1,0 +1,136 @@
+"""Ops that bring an image to another size: adaptive pools and upsampling."""
+
+import math
+from fractions import Fraction
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
+from xrelay.dialects.dims import Dim, Expr, Relation, Shape
+from xrelay.dialects.dtypes import FLOAT, NUMBER, Array
+from xrelay.dialects.errors import Error
+from xrelay.dialects.ops.reduce import Max, Mean, Reduction
+from xrelay.dialects.ops.resize import Resize
+from xrelay.dialects.ops.windows import layout_permutation, spatial_letters
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+"""Relay's older names for the methods of `image.resize`."""
+
+
+def spatial_axes(layout: str, rank: int) -> tuple[int, ...]:
+    """The axes D, H and W, as far as a tensor of this rank has them."""
+    return layout_permutation(layout, "NC" + spatial_letters(max(rank - 2, 1)))[2:]
+
+
+class AdaptivePool(OpDef, fusion=Fusion.ANCHOR):
+    """Cell `i` of `n` covers the data from `floor(i * size / n)` to `ceil((i + 1) * size / n)`."""
+
+    kind: ClassVar[type[Reduction]]
+    output_size: tuple[Dim, ...] | None = None
+    layout: str = ""
+
+    def cells(self, shape: Shape) -> dict[int, Dim]:
+        """The size of the result on each pooled axis."""
+        axes, sizes = spatial_axes(self.layout, len(shape)), self.output_size
+        if sizes and len(sizes) not in (1, len(axes)):
+            raise Error(f"'output_size' must be one number or {len(axes)}")
+        return dict(zip(axes, sizes * len(axes))) if sizes else {}
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        cells = self.cells(data.shape)
+        for axis, count in cells.items():
+            rules.at_most(1, count, "'output_size' is 1 or more")
+            rules.require(Relation(data.shape[axis], "!=", 0), what="a pooled axis is not empty")
+        return data.with_shape(cells.get(*pair) for pair in enumerate(data.shape))
+
+    def compute(self, data: Array) -> Array:
+        cells: Any = self.cells(data.shape)
+        for axis, count in cells.items():
+            size, reduce = data.shape[axis], self.kind(axis=(axis,), keepdims=True).compute
+            spans = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
+            parts = [reduce(data[(slice(None),) * axis + (span,)]) for span in spans]
+            data = np.concatenate(parts, axis)
+        return data
+
+
+class AdaptiveAvgPool1d(AdaptivePool, name="nn.adaptive_avg_pool1d"):
+    kind, operands, layout = Mean, (Operand("data", FLOAT, rank=3),), "NCW"
+    examples = (Example("f32[n, 2, w]", output_size=3, result="f32[n, 2, 3]"),)
+
+
+class AdaptiveAvgPool2d(AdaptivePool, name="nn.adaptive_avg_pool2d"):
+    kind, operands, layout = Mean, (Operand("data", FLOAT, rank=4),), "NCHW"
+    examples = (
+        Example("f32[n, h, 5, 2]", output_size=(2, 3), layout="NHWC", result="f32[n, 2, 3, 2]"),
+        Example("f32[1, 1, h, w]", result="f32[1, 1, h, w]"),
+        Example("f32[1, 1, 4, 4]", output_size=(1, 1, 1), error="one number or 2"),
+    )
+
+
+class AdaptiveAvgPool3d(AdaptivePool, name="nn.adaptive_avg_pool3d"):
+    kind, operands, layout = Mean, (Operand("data", FLOAT, rank=5),), "NCDHW"
+    examples = (Example("f32[n, 1, d, 3, 3]", output_size=2, result="f32[n, 1, 2, 2, 2]"),)
+
+
+class AdaptiveMaxPool1d(AdaptivePool, name="nn.adaptive_max_pool1d"):
+    kind, operands, layout = Max, (Operand("data", NUMBER, rank=3),), "NCW"
+    examples = AdaptiveAvgPool1d.examples
+
+
+class AdaptiveMaxPool2d(AdaptivePool, name="nn.adaptive_max_pool2d"):
+    kind, operands, layout = Max, (Operand("data", NUMBER, rank=4),), "NCHW"
+    examples = AdaptiveAvgPool2d.examples
+
+
+class AdaptiveMaxPool3d(AdaptivePool, name="nn.adaptive_max_pool3d"):
+    kind, operands, layout = Max, (Operand("data", NUMBER, rank=5),), "NCDHW"
+    examples = AdaptiveAvgPool3d.examples
+
+
+def _rounded_product(dim: Dim, scale: float | Expr) -> Dim:
+    if isinstance(scale, Expr):
+        return dims.opaque()
+    if not 0 < scale < math.inf:
+        raise Error(f"a scale must be above 0, got {scale}")
+    ratio = Fraction(scale).limit_denominator(2**20)
+    return (2 * ratio.numerator * dim + ratio.denominator) // (2 * ratio.denominator)
+
+
+class Upsampling(OpDef, name="nn.upsampling", fusion=Fusion.INJECTIVE):
+    """`image.resize` to the scaled height and width, each rounded to the nearest."""
+
+    operands = (Operand("data", NUMBER, rank=4),)
+    examples = (
+        Example("f32[n, 2, h, 3]", scale_h=2, scale_w=1.5, result="f32[n, 2, 2*h, 5]"),
+        Example("f32[1, 2, 2, c]", scale_h=2, scale_w=2, layout="NHWC", method="bilinear",
+                align_corners=True, result="f32[1, 4, 4, c]"),
+        Example("f32[1, 1, 2, 2]", scale_h=0, error="above 0"),
+    )  # fmt: skip
+    runtime = ("scale_h", "scale_w")
+    scale_h: float | Expr = 1.0
+    scale_w: float | Expr = 1.0
+    layout: str = "NCHW"
+    method: Literal["nearest_neighbor", "bilinear", "bicubic", "linear", "cubic"] = (
+        "nearest_neighbor"
+    )
+    align_corners: bool = False
+
+    def resize(self, shape: Shape) -> Resize:
+        axes, scales = spatial_axes(self.layout, 4), (self.scale_h, self.scale_w)
+        method: Any = METHODS.get(self.method, self.method)
+        return Resize(
+            size=tuple(_rounded_product(shape[axis], scale) for axis, scale in zip(axes, scales)),
+            axes=axes,
+            method=method,
+            coordinate_transformation_mode="align_corners" if self.align_corners else "asymmetric",
+        )
+
+    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
+        return self.resize(data.shape).infer(rules, data)
+
+    def compute(self, data: Array) -> Array:
+        return self.resize(data.shape).compute(data)

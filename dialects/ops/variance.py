@@ -1,0 +1,36 @@
+"""The variance over axes."""
+
+import numpy as np
+
+from xrelay.dialects.definition import Example, Operand
+from xrelay.dialects.dtypes import FLOAT, Array, widen
+from xrelay.dialects.ops.reduce import Mean, Reduction
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.types import TensorType
+
+
+class Variance(Reduction, name="variance"):
+    """The mean squared distance from `mean`, which keeps the reduced axes, or the data's own."""
+
+    operands = (Operand("data", FLOAT), Operand("mean", like="data", optional=True))
+    examples = (
+        Example("f32[n, m]", "f32[n, 1]", axis=-1, unbiased=True, result="f32[n]"),
+        Example("f16[n, 3]", axis=1, keepdims=True, result="f16[n, 1]"),
+        Example("f32[2, 3]", "f32[2]", axis=1, error="broadcasts to the target"),
+    )
+    unbiased: bool = False
+
+    def infer(
+        self, rules: ShapeRules, data: TensorType, mean: TensorType | None = None
+    ) -> TensorType:
+        if mean is not None:
+            rules.broadcast_to(mean.shape, data.shape)
+        return super().infer(rules, data)
+
+    def compute(self, data: Array, mean: Array | None = None) -> Array:
+        axes = self.axes(data.ndim)
+        if mean is None:
+            mean = Mean(axis=self.axis, exclude=self.exclude, keepdims=True).compute(data)
+        squares = np.square(widen(data) - widen(np.asarray(mean)))
+        count = int(np.prod([data.shape[axis] for axis in axes]))
+        return squares.sum(axes, keepdims=self.keepdims) / max(count - self.unbiased, 0)
