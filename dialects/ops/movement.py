@@ -119,6 +119,7 @@ class StridedSlice(Movement, name="strided_slice"):
         Example("f32[n]", begin=-1, end=-(2**63), strides=-1, result="f32[n]"),
         Example("f32[n]", begin=0, end=2**63 - 1, strides=2, result="f32[(n+1) floordiv 2]"),
         Example("f32[6, 4]", begin=(1, 2), end=(3, -1), slice_mode="size", result="f32[3, 2]"),
+        Example("f32[n, 4]", begin=0, end=2**63 - 1, strides=(1, -1), result="f32[n, 3]"),
         Example("f32[n]", begin=0, end=1, strides=0, error="a stride cannot be 0"),
     )
     runtime = ("begin", "end", "strides", "axes")
@@ -130,7 +131,7 @@ class StridedSlice(Movement, name="strided_slice"):
 
     def ranges(self, shape: Shape) -> dict[int, tuple[Dim, Dim, Dim]]:
         """The first index, the stride and the length on each sliced axis."""
-        count = max(len(self.begin), len(self.end))
+        count = max(len(self.begin), len(self.end), len(self.strides or ()))
         if self.axes is not None and not len(self.axes) == len(self.begin) == len(self.end):
             raise Error("begin, end and axes must have the same length")
         axes = normalize_axes(range(count) if self.axes is None else self.axes, len(shape))
@@ -143,7 +144,7 @@ class StridedSlice(Movement, name="strided_slice"):
             if not isinstance(stride, int):
                 result[axis] = dims.opaque(), stride, dims.opaque()
                 continue
-            whole = (0, 2**63) if stride > 0 else (-1, -(2**63))
+            whole = (0, 2**63) if stride > 0 else (-1, 0)  # as in Relay, this drops element 0
             begin = self.begin[index] if index < len(self.begin) else whole[0]
             end = self.end[index] if index < len(self.end) else whole[1]
             result[axis] = self._range(begin, end, stride, shape[axis])
