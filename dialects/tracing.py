@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
@@ -150,7 +150,8 @@ def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
     """A traced value, or a constant. A Python number takes the dtype `like`."""
     builder = current_builder()
     if isinstance(operand, Value | SSAValue):
-        return building.open_dims(builder, operand.ssa if isinstance(operand, Value) else operand)
+        value = operand.ssa if isinstance(operand, Value) else operand
+        return building.open_dims(builder, _in_scope(value, builder))
     if isinstance(operand, dims.Expr):
         (size,) = builder.apply(get_definition("dims"), values=operand, shape=())
         return size if like in (None, "int64") else Value(size).astype(like).ssa
@@ -163,11 +164,24 @@ def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
     return builder.constant(scalar_array(operand, like or default))
 
 
+def _in_scope(value: SSAValue, builder: Builder) -> SSAValue:
+    """Python lets a traced value leak to where the program cannot see it."""
+    home, block = (
+        value.owner if isinstance(value.owner, Block) else value.owner.parent,
+        builder.block,
+    )
+    while block is not home:
+        block = block.parent_block()
+        if block is None:
+            raise Error("this value belongs to another function, or to a branch that has ended")
+    return value
+
+
 def to_value(given: Any, expected: Attribute | None = None) -> SSAValue:
     """A value of any type. `expected` says what Python's numbers, lists and functions become."""
     builder = current_builder()
     if isinstance(given, Value):
-        return given.ssa
+        return _in_scope(given.ssa, builder)
     if isinstance(expected, TensorType | UnsizedType):
         return to_ssa(given, expected.dtype)
     if isinstance(given, tuple):

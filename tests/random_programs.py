@@ -1,6 +1,6 @@
 """Seeded, well-typed Relay programs that always stop: closures, references, matches, recursion.
 
-`random_program(seed)` gives the text. `@main` takes `INPUTS` and gives `(int32, Tensor[(3), int32])`.
+`random_program(seed)` gives the text. `@main` takes `INPUTS`, and gives an int32 and a vector.
 All arithmetic is on integers, so two right answers are equal bit for bit.
 """
 
@@ -177,7 +177,8 @@ class _Generator:
             elif found == ("ref", kind):
                 options.append(lambda name=name: f"ref_read({name})")
             elif found[0] == "tuple" and kind in found[1:]:
-                options.append(lambda name=name, i=found.index(kind) - 1: f"{name}.{i}")
+                field = f"{name}.{found.index(kind) - 1}"
+                options.append(lambda field=field: field)
             elif found[0] == "fn" and found[2] == kind and depth >= 0:
                 options += [
                     lambda name=name, p=found[1]: f"{name}({self.expression(p, scope, depth - 1)})"

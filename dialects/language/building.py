@@ -74,7 +74,7 @@ def read_ref(builder: Builder, reference: SSAValue) -> SSAValue:
 
 def write_ref(builder: Builder, reference: SSAValue, value: SSAValue) -> None:
     if isinstance(reference.type, RefType):
-        value = coerce(builder, value, reference.type.contents)
+        (value,) = coerce_all(builder, (value,), reference.type.children)
     builder.add(RefWriteOp.create(operands=(reference, value)))
 
 

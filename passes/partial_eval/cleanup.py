@@ -1,11 +1,13 @@
 """Removes the writes that nothing can read, and then whatever only they needed."""
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.call import CallOp
-from xrelay.dialects.language import ApplyOp, ClosureOp, RefOp, RefReadOp, RefWriteOp
+from xrelay.dialects.language import ApplyOp, ClosureOp, DataType, RefOp, RefReadOp, RefWriteOp
+from xrelay.dialects.language.data import data_types
+from xrelay.dialects.types import parts_of
 from xrelay.passes import reductions
 from xrelay.passes.rewriting import Replacement, RuleSet, rewrite_to_fixpoint, rule
 from xrelay.passes.simplify.dead_code import remove_dead_code
@@ -42,6 +44,22 @@ def dead_writes(module: ModuleOp) -> set[Operation]:
     return dead
 
 
+def remove_unused_data_types(module: ModuleOp) -> None:
+    unused = {each.type_name: each for each in data_types(module)}
+    pending: set[Attribute] = set()
+    for op in module.walk() if unused else ():
+        pending.update(
+            op.result_types, op.type_arguments.values() if isinstance(op, CallOp) else ()
+        )
+        pending.update(arg.type for region in op.regions for arg in region.block.args)
+    while pending:
+        for part in parts_of((pending.pop(),)):
+            if isinstance(part, DataType) and (used := unused.pop(part.tag, None)):
+                pending.update(*used.constructors.values())
+    for definition in unused.values():
+        module.body.block.erase_op(definition)
+
+
 def clean_up(module: ModuleOp) -> None:
     dead: set[Operation] = set()
 
@@ -54,3 +72,4 @@ def clean_up(module: ModuleOp) -> None:
         remove_dead_code(module)
         dead = dead_writes(module)
         changed = rewrite_to_fixpoint(RuleSet((*reductions.RULES, drop_dead_write)), module)
+    remove_unused_data_types(module)
