@@ -3,46 +3,23 @@
 from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 import xrelay.targets.native.ops  # noqa: F401
 from xrelay.dialects import functions
 from xrelay.dialects.core import ConstantOp
-from xrelay.dialects.definition import Fusion
 from xrelay.dialects.errors import describe
-from xrelay.dialects.ops import movement, normalization, reduce, reshape
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
-from xrelay.passes.fuse_ops import fusion_groups, fusion_kind
 from xrelay.targets.native import nodes
+from xrelay.targets.native.grouping import stored_values
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import LOWERINGS
 from xrelay.targets.native.tensors import Assignment, Tensor
 
-_LARGEST_GROUP = 64
 _LARGEST_EXPRESSION = 160
 """Slices of slices can multiply the nodes, so an expression of more is stored."""
-
-
-def _kind(op: TensorOp) -> Fusion:
-    """Relay's kinds, but for what these kernels can do that Relay's could not.
-
-    An epilogue can store in any order, so reshapes and transposes follow an anchor. A reduction
-    runs in passes over a row, so it fuses with the ops after it as well as those before.
-    """
-    if isinstance(op.spec, reshape.Reshaping | movement.Transpose):
-        return Fusion.ELEMENTWISE
-    if isinstance(op.spec, normalization.BatchNorm):
-        return Fusion.BROADCAST
-    row_wise = normalization.Softmax | normalization.LogSoftmax | normalization.Normalization
-    return Fusion.INJECTIVE if isinstance(op.spec, reduce.Reduction | row_wise) else fusion_kind(op)
-
-
-def _group_results(block: Block) -> set[SSAValue]:
-    """The values that leave their fused group."""
-    groups = fusion_groups(block, kind=_kind, max_size=_LARGEST_GROUP)
-    return {result for group in groups for result in group[-1].results}
 
 
 def _passed(value: SSAValue) -> Tensor:
@@ -58,7 +35,7 @@ def lower(function: FuncOp, plan: Plan) -> Sequence[Buffer]:
     outputs = [_passed(value) for value in returned]
     passed = [tensor.load.buffer for tensor in (*tensors.values(), *outputs)]
     homes = dict(zip(returned, outputs))
-    leaving = _group_results(block)
+    leaving = stored_values(block)
 
     for op in block.ops:
         if isinstance(op, ConstantOp):

@@ -284,6 +284,9 @@ class Tensor(Space):
             return self
         return apply(Value.cast, self, dtype=dtype, parameters=(dtype,))
 
+    def reciprocal(self) -> Tensor:
+        return Tensor.full(self.shape, 1, self.dtype) / self
+
     __add__ = _arithmetic(operator.add)
     __sub__ = _arithmetic(operator.sub)
     __mul__ = _arithmetic(operator.mul)

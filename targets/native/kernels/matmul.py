@@ -7,7 +7,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.targets.native.kernel import Kernel, derive
 from xrelay.targets.native.kernels.loops import ceildiv
-from xrelay.targets.native.kernels.tiles import Epilogue, Tile
+from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor
@@ -92,15 +92,11 @@ class Product(Producer):
             # While the tiles use this panel, each fetches its share of the next.
             share = (tiles + (tile.width * tile.itemsize - 1)) // tiles
             following = (panel + length * tile.width).view("int8")
-            row = kernel.variable(top)
-            with kernel.loop(0, tiles) as index:
-                first, left_over = row.value, tiles - index
-                taken = (bottom - first + left_over - 1) // left_over
+            with row_tiles(kernel, top, bottom, tile.rows) as (index, first, taken):
                 start = kernel.element(left.load, position) + first * stride
                 ahead = None if weights is None else (following + index * share * length, share)
                 block_at = matrix * height + first, taken, column, tile.width
                 epilogue.prefetch(kernel, *block_at)
                 tile.multiply(kernel, taken, length, (start, stride), panel, sums, ahead)
                 epilogue.apply(kernel, *block_at, sums)
-                row.value = first + taken
         plan.launch(kernel, blocks.tasks, "matmul", 2 * count * rows * depth * columns)

@@ -1,6 +1,7 @@
 """What contractions share: the register tile, panels of the right operand, and the epilogue."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -176,6 +177,21 @@ def _micro_kernel(tile: Tile, prefetches: bool) -> Code:
             tile.spill(sums, Pointer(out, tile.dtype), out_stride)
             code.leave()
     return code
+
+
+@contextmanager
+def row_tiles(
+    code: Code, top: Int, bottom: Int, height: int
+) -> Iterator[tuple[Value, Value, Value]]:
+    """A loop over tiles of nearly equal height. Gives a tile's number, first row and rows."""
+    tiles, row = (bottom - top + (height - 1)) // height, code.variable(top)
+    with code.loop(0, tiles) as number:
+        first = row.value
+        # Full tiles come first, then those that are a row short, so that no tile is very low.
+        taken = (bottom - first - (tiles - number - 1) * (height - 1)).at_most(height)
+        taken = taken.at_least(height - 1).at_most(bottom - first)
+        yield number, first, taken
+        row.value = first + taken
 
 
 class Epilogue:

@@ -193,7 +193,7 @@ def _power(plan: Plan, op: TensorOp, *operands: Tensor) -> Tensor:
     if known == 0.5:
         return function_of(ops.Sqrt, base)
     if known == -1:
-        return Tensor.full(base.shape, 1, base.dtype) / base
+        return base.reciprocal()
     if known in (1, 2, 3, 4):
         return math.prod([base] * int(known - 1), start=base)
     return apply(_POW, base, exponent, cost=4 * TRANSCENDENTAL)

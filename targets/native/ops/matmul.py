@@ -6,6 +6,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.ops.matmul import BatchMatmul, Dense, Matmul
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.attention import Attention
 from xrelay.targets.native.kernels.matmul import Product
 from xrelay.targets.native.llvm.values import BITS
 from xrelay.targets.native.ops.reductions import SUM, folded
@@ -21,7 +22,7 @@ def _mixes_floats(op: TensorOp) -> str | None:
     return f"native has no product of {given} that gives {wanted}"
 
 
-def _swapped(tensor: Tensor) -> Tensor:
+def swapped(tensor: Tensor) -> Tensor:
     *batch, rows, columns = range(tensor.rank)
     return tensor.transpose((*batch, columns, rows))
 
@@ -33,14 +34,14 @@ def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tenso
     left = left.broadcast((*batch, rows, depth))
     right = right.resized((*right.shape[:-2], depth, columns))
     if columns == 1:
-        terms = left * _swapped(right).broadcast(left.shape)
+        terms = left * swapped(right).broadcast(left.shape)
         return folded(plan, terms, (left.rank - 1,), SUM)
-    if all(dim == 1 for dim in right.shape[:-2]):  # the batch is just more rows
+    shared = all(dim == 1 for dim in right.shape[:-2])
+    if shared and (right.array is not None or any(dim != 1 for dim in batch)):  # just more rows
         left = plan.reshape(left, (dims.product(shape[:-1]), depth))
-        right = right.reshape((depth, columns))
-    else:
-        right = right.broadcast((*batch, depth, columns))
-    return plan.pending(Product(left, right, shape, left.dtype))
+        return plan.pending(Product(left, right.reshape((depth, columns)), shape, left.dtype))
+    right = right.broadcast((*batch, depth, columns))
+    return plan.pending(Attention(left, right, shape, left.dtype))
 
 
 @lowers(Matmul, BatchMatmul, Dense, refuse=_mixes_floats)
@@ -49,9 +50,7 @@ def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
     shape, dtype = result_shape(op), result_dtype(op)
     batch = shape[: len(shape) - (left.rank > 1) - (right.rank > 1)]
     left, right = (
-        (_swapped(tensor) if swap else tensor)
-        if tensor.rank > 1
-        else tensor.insert_axes(axis, (1,))
+        (swapped(tensor) if swap else tensor) if tensor.rank > 1 else tensor.insert_axes(axis, (1,))
         for axis, (tensor, swap) in enumerate(zip((left, right), spec.transposes))
     )
     wide = dtype if BITS[dtype] >= 32 else "int32"

@@ -32,7 +32,13 @@ from xrelay.targets.native.registry import floats_only, lowers, result_dtype, re
 from xrelay.targets.native.tensors import Tensor, apply
 
 SUM, PRODUCT = Fold(operator.add, 0), Fold(operator.mul, 1)
+LARGEST_NUMBER = Fold(Value.at_least, -math.inf)
+"""A maximum that skips NaN. In a softmax that spreads through the sum all the same."""
 _LONGEST_UNROLLED = 4
+_LONGEST_FLOAT32_SUM = 4096
+"""Rounding adds up along a sum, so one that may be longer is taken in float64."""
+_LONGEST_ON_ONE_THREAD = 1 << 15
+_PARTS = 16
 
 
 def _largest(dtype: str) -> Fold:
@@ -54,14 +60,34 @@ _FOLDS: dict[Any, Callable[[str], Fold]] = {
 
 
 def folded(plan: Plan, data: Tensor, axes: Sequence[int], fold: Fold) -> Tensor:
-    """The axes stay, with size 1. A fold over very few elements is plain arithmetic."""
+    """The axes stay, with size 1."""
     count = dims.product(data.shape[axis] for axis in axes)
-    if not isinstance(count, int) or not 0 < count <= _LONGEST_UNROLLED:
-        return reduce(plan, data, axes, fold)
+    if isinstance(count, int) and 0 < count <= _LONGEST_UNROLLED:
+        return _unrolled(data, axes, fold)
+    dtype = data.dtype
+    if fold is SUM and dtype == "float32" and not dims.proves_le(count, _LONGEST_FLOAT32_SUM):
+        data = data.cast("float64")
+    if axes and count == data.size and not dims.proves_le(count, _LONGEST_ON_ONE_THREAD):
+        return _in_parts(plan, data, axes, fold).cast(dtype)
+    return reduce(plan, data, axes, fold).cast(dtype)
+
+
+def _unrolled(data: Tensor, axes: Sequence[int], fold: Fold) -> Tensor:
     for axis in axes:
         parts = [data.slice(axis, at, 1) for at in range(dims.evaluate(data.shape[axis], {}))]
         data = functools.reduce(functools.partial(apply, fold.combine), parts)
     return data
+
+
+def _in_parts(plan: Plan, data: Tensor, axes: Sequence[int], fold: Fold) -> Tensor:
+    """A fold of everything, as equal parts that threads can share, and what is left over."""
+    flat, _ = data.transpose(data.layout).coalesce()
+    length = flat.shape[0] // _PARTS
+    parts = flat.slice(0, 0, _PARTS * length).reshape((_PARTS, length, *flat.shape[1:]))
+    rest = flat.slice(0, _PARTS * length, flat.shape[0] - _PARTS * length)
+    totals = plan.stored(reduce(plan, parts, range(1, parts.rank), fold))
+    whole = (reduce(plan, each, range(each.rank), fold) for each in (totals, rest))
+    return apply(fold.combine, *(each.reshape((1,) * data.rank) for each in whole))
 
 
 def mean(plan: Plan, data: Tensor, axes: Sequence[int]) -> Tensor:
@@ -116,8 +142,7 @@ def _cumulative(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
 def _softmax(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     spec: Any = op.spec
     axes = (spec.axis % data.rank,)
-    # This maximum skips NaN, which spreads through the sum all the same.
-    top = reduce(plan, data, axes, Fold(Value.at_least, -math.inf))
+    top = reduce(plan, data, axes, LARGEST_NUMBER)
     shifted = data - top.broadcast(data.shape)
     powers = apply(vector_math.exp_of_nonpositive, shifted, cost=TRANSCENDENTAL)
     if op.definition is normalization.LogSoftmax:
@@ -126,7 +151,7 @@ def _softmax(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
         excess = reduce(plan, powers - ones, axes, SUM) + (reduce(plan, ones, axes, SUM) - 1)
         return shifted - function_of(Log1p, excess).broadcast(data.shape)
     total = reduce(plan, powers, axes, SUM)
-    return powers * (Tensor.full(total.shape, 1, data.dtype) / total).broadcast(data.shape)
+    return powers * total.reciprocal().broadcast(data.shape)
 
 
 @lowers(normalization.BiasAdd)

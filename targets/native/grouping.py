@@ -1,0 +1,79 @@
+"""Which values are stored: those that leave a group of `fuse-ops`, unless attention spans them."""
+
+import functools
+import operator
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from xrelay.dialects.definition import Fusion
+from xrelay.dialects.ops import movement, normalization, reduce, reshape
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.passes.fuse_ops import fusion_groups, fusion_kind
+from xrelay.patterns import Pattern, is_op, wildcard
+from xrelay.patterns.search import Matcher
+
+_LARGEST_GROUP = 64
+
+
+def _kind(op: TensorOp) -> Fusion:
+    """Relay's kinds, but for what these kernels can do that Relay's could not.
+
+    An epilogue can store in any order, so reshapes and transposes follow an anchor. A reduction
+    runs in passes over a row, so it fuses with the ops after it as well as those before.
+    """
+    if isinstance(op.spec, reshape.Reshaping | movement.Transpose):
+        return Fusion.ELEMENTWISE
+    if isinstance(op.spec, normalization.BatchNorm):
+        return Fusion.BROADCAST
+    row_wise = normalization.Softmax | normalization.LogSoftmax | normalization.Normalization
+    return Fusion.INJECTIVE if isinstance(op.spec, reduce.Reduction | row_wise) else fusion_kind(op)
+
+
+def _any_op(names: str) -> Pattern:
+    return functools.reduce(operator.or_, map(is_op, names.split()))
+
+
+def _product(left: Pattern, right: Pattern) -> Pattern:
+    return _any_op("nn.matmul nn.batch_matmul")(left, right)
+
+
+def _scaled_and_masked(inner: Pattern, most_ops: int) -> Pattern:
+    for _ in range(most_ops):
+        inner = (
+            inner
+            | _any_op("add subtract multiply divide maximum")(inner, wildcard())
+            | is_op("where")(wildcard(), inner, wildcard())
+            | is_op("where")(wildcard(), wildcard(), inner)
+            | _any_op("tanh reshape")(inner)
+        )
+    return inner
+
+
+def _softmax(scores: Pattern) -> Pattern:
+    powers = is_op("exp")(is_op("subtract")(scores, is_op("max")(scores)) | scores)
+    return is_op("nn.softmax")(scores) | is_op("divide")(powers, is_op("sum")(powers))
+
+
+_SCORES = _scaled_and_masked(_product(wildcard("queries"), wildcard("keys")), 5)
+_ATTENTION = Matcher(_product(_scaled_and_masked(_softmax(_SCORES), 2), wildcard("values")))
+
+
+def stored_values(block: Block) -> set[SSAValue]:
+    groups = fusion_groups(block, kind=_kind, max_size=_LARGEST_GROUP)
+    stored = {result for group in groups for result in group[-1].results}
+    leaders: dict[Operation | Block, Operation] = {op: ops[-1] for ops in groups for op in ops}
+    anchored = {ops[-1] for ops in groups if any(_kind(op) > Fusion.INJECTIVE for op in ops)}
+    for op in block.ops:
+        if (found := _ATTENTION.first(op)) is None:
+            continue
+        inner = [result for each in found.ops if each is not op for result in each.results]
+        # The kernel packs its operands, and can scale or move them on the way.
+        operands = [found[name] for name in ("queries", "keys", "values")]
+        light = [each for each in operands if leaders.get(each.owner) not in anchored]
+        readers = {leaders[each] for each in found.ops if each in leaders}
+        stored -= {
+            value
+            for value in (*light, *inner)
+            if all(leaders.get(use.operation) in readers for use in value.uses)
+        }
+    return stored

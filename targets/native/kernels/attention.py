@@ -1,0 +1,124 @@
+"""Two products with row-wise work between them, which never store the matrix in the middle.
+
+A task packs the keys and values of one head. Then, a tile of queries at a time, it computes whole
+rows of scores, runs the passes of the softmax (or whatever stands there) on them, and multiplies
+by the values. Since rows are whole, masks of `-inf` and NaN behave as they do unfused.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim
+from xrelay.targets.native import nodes
+from xrelay.targets.native.kernel import Cursor, Kernel, derive
+from xrelay.targets.native.kernels.loops import ceildiv
+from xrelay.targets.native.kernels.matmul import Product
+from xrelay.targets.native.kernels.rows import Passes
+from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
+from xrelay.targets.native.llvm.values import Int, Pointer
+from xrelay.targets.native.nodes import Buffer, Load
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.tensors import Assignment, Tensor
+
+_LEAST_BLOCK = 48
+"""Queries enough to repay packing the keys and values again."""
+
+
+class Queries(NamedTuple):
+    tasks: int
+    blocks: int
+    rows: int
+
+
+def choose_queries(heads: int, rows: int, threads: int) -> Queries:
+    if not heads * rows:
+        return Queries(0, 1, 1)
+    wanted = 1 if heads % threads == 0 else ceildiv(4 * threads, heads)
+    block = ceildiv(rows, max(min(wanted, rows // _LEAST_BLOCK), 1))
+    return Queries(heads * ceildiv(rows, block), ceildiv(rows, block), block)
+
+
+@dataclass
+class Attention(Product):
+    """A product whose left operand may be row-wise work on a pending product of the same rows."""
+
+    def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+        passes = Passes(self.left, self.left.rank - 1)
+        found = self._scores(passes)
+        if found is None:
+            super().emit(plan, work, result)
+            return
+        read, scores = found
+        plan.fill(*passes.space.roots, but=[*passes.results, read.buffer])
+        plan.fill(scores.left.node, scores.right.node, self.right.node)
+        _emit(plan, scores, read, passes, self.right, Epilogue(plan, work, result))
+
+    def _scores(self, passes: Passes) -> tuple[Load, Product] | None:
+        reads = nodes.loads(*passes.space.roots)
+        for read in reads:
+            product = read.buffer.producer
+            if (
+                isinstance(product, Product)
+                and (product.left.rank, product.dtype) == (self.left.rank, self.dtype)
+                and product.shape == self.left.shape
+                and read is Tensor.dense(read.buffer, product.shape).node
+                and sum(each.buffer is read.buffer for each in reads) == 1
+            ):
+                return read, product
+        return None
+
+
+def _pack_all(kernel: Kernel, tile: Tile, matrices: Tensor, batch: list[Int]) -> Pointer:
+    *_, depth, columns = matrices.shape
+    panels = kernel.scratch(tile.dtype, tile.panels(columns) * tile.width * depth)
+    with kernel.loop(0, kernel.size(columns), tile.width) as column:
+        tile.pack(kernel, matrices, batch, column, panels + column * kernel.size(depth))
+    return panels
+
+
+def _room(tile: Tile, columns: Dim) -> Dim:
+    """A row of whole vectors, of a length that does not make its neighbours share cache sets."""
+    return dims.ceildiv(columns, 4 * tile.width) * 4 * tile.width + 2 * tile.cpu.lanes
+
+
+def _emit(
+    plan: Plan, scores: Product, read: Load, passes: Passes, values: Tensor, epilogue: Epilogue
+) -> None:
+    *batch, rows, keys = scores.shape
+    queries, depth, columns = scores.left, scores.left.shape[-1], values.shape[-1]
+    first, second = (Tile.fitting(plan.cpu, scores.dtype, n) for n in (keys, columns))
+    height, heads = min(first.rows, second.rows), dims.product(batch)
+    blocks = derive(choose_queries, heads, rows, plan.threads)
+
+    kernel = Kernel(plan.cpu)
+    size = kernel.size
+    count, block = kernel.argument(blocks.blocks), kernel.argument(blocks.rows)
+    head, top = kernel.task // count, kernel.task % count * block
+    position, bottom = kernel.unravel(head, batch), kernel.minimum(top + block, size(rows))
+    key_panels = _pack_all(kernel, first, scores.right, position)
+    value_panels = _pack_all(kernel, second, values, position)
+    query_stride, stride = size(_room(first, depth)), size(_room(first, keys))
+    query_rows = kernel.scratch(scores.dtype, height * _room(first, depth))
+    score_rows = kernel.scratch(scores.dtype, height * _room(first, keys))
+    sums = kernel.stack(scores.dtype, height * second.width), second.width
+
+    with row_tiles(kernel, top, bottom, height) as (_, row, taken):
+        with kernel.loop(0, taken) as offset:
+            start = Cursor(kernel, [*position, row + offset, 0])
+            for cursor in start.sweep(queries.roots, queries.rank - 1, depth, first.lanes):
+                place = query_rows + (offset * query_stride + cursor.position[-1])
+                place.store(cursor.vector(queries.node))
+        with kernel.loop(0, size(keys), first.width) as key:
+            panel, out = key_panels + key * size(depth), (score_rows + key, stride)
+            first.multiply(kernel, taken, size(depth), (query_rows, query_stride), panel, out)
+        with kernel.loop(0, taken) as offset:
+            line = score_rows + offset * stride
+            _, last_pass = passes.along(kernel, [*position, row + offset], {read: line})
+            for cursor in last_pass:
+                (line + cursor.position[-1]).store(cursor.vector(passes.last[0]))
+        with kernel.loop(0, size(columns), second.width) as column:
+            panel = value_panels + column * size(keys)
+            second.multiply(kernel, taken, size(keys), (score_rows, stride), panel, sums)
+            epilogue.apply(kernel, head * size(rows) + row, taken, column, second.width, sums)
+    plan.launch(kernel, blocks.tasks, "attention", 2 * heads * rows * keys * (depth + columns))
