@@ -19,6 +19,7 @@ class Cumulative(OpDef):
     examples = (
         Example("f32[n, m]", axis=-1, exclusive=True, reverse=True, result="f32[n, m]"),
         Example("bool[n, 2]", dtype="int32", result="i32[2*n]"),
+        Example("f32[n]", axis=1, error="out of range"),
     )
     runtime = ("axis",)
     combine: ClassVar[np.ufunc]

@@ -70,7 +70,7 @@ class AlongAxis(OpDef):
                 rules.at_most(count, dim, "the indices are no larger than the data off the axis")
 
     def index(self, data: Array, indices: Array) -> Index:
-        grid = list(np.indices(indices.shape, sparse=True))
+        grid: list[Array] = list(np.indices(indices.shape, sparse=True))
         grid[self.axis] = _checked(indices, data.shape[self.axis])
         return tuple(grid)
 

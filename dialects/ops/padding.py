@@ -38,7 +38,7 @@ class Pad(OpDef, name="nn.pad", fusion=Fusion.INJECTIVE):
             raise Error("needs either 'pad_width' or 'pads'")
         axes = normalize_axes(range(rank) if self.axes is None else self.axes, rank)
         pads = self.pads or ()
-        pairs = self.pad_width or [pads[i :: len(axes)] for i in range(len(pads) // 2)]
+        pairs: Any = self.pad_width or [pads[i :: len(axes)] for i in range(len(pads) // 2)]
         if len(pairs) != len(axes) or any(len(pair) != 2 for pair in pairs):
             raise Error(f"needs a pair of widths for each of {len(axes)} axes")
         given = {axis: (before, after) for axis, (before, after) in zip(axes, pairs)}

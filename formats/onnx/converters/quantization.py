@@ -60,9 +60,18 @@ def _per_row(node: Node, parameter: SSAValue) -> SSAValue:
     return node.reshape(parameter, (found.size, 1)) if is_vector else parameter
 
 
+def _shared(node: Node, zero_point: SSAValue) -> SSAValue:
+    """Exporters repeat one zero point for each channel. Back ends do better with a scalar."""
+    known = node.known(zero_point)
+    if known is None or known.size < 2 or (known != known.flat[0]).any():
+        return zero_point
+    return node.constant(known.flat[0], tensor_type(zero_point).dtype)
+
+
 def _integer_product(node: Node, data: int, weight: int, *zero_points: int) -> SSAValue:
     """The int32 matrix product or convolution of the inputs at these indices."""
     zeros = [_zero_point(node, z, node.dtype(x)) for z, x in zip(zero_points, (data, weight))]
+    zeros[1] = _shared(node, zeros[1])
     if "MatMul" in node.op_type:
         zeros[0] = _per_row(node, zeros[0])
         return node.emit(qnn.QuantizedMatmul, node[data], node[weight], *zeros)

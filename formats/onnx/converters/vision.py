@@ -11,7 +11,16 @@ from xrelay.dialects.ops import detection, pooling
 from xrelay.dialects.ops import transposed_convolution as transposed
 from xrelay.dialects.ops.channelwise import Lrn, PRelu
 from xrelay.dialects.ops.creation import Arange, Full
-from xrelay.dialects.ops.elementwise import Abs, Add, Divide, Maximum, Multiply, Power, Subtract
+from xrelay.dialects.ops.elementwise import (
+    Abs,
+    Add,
+    Divide,
+    Maximum,
+    Minimum,
+    Multiply,
+    Power,
+    Subtract,
+)
 from xrelay.dialects.ops.indexing import ScatterElements
 from xrelay.dialects.ops.movement import Concatenate, Split
 from xrelay.dialects.ops.normalization import BiasAdd
@@ -52,12 +61,24 @@ def _given(node: Node, name: str) -> Any:
     return None if isinstance(argument, SSAValue) and tensor_type(argument).size == 0 else argument
 
 
+def _legacy_resize(node: Node, method: str, scales: Any) -> SSAValue:
+    """Before opset 11, the nearest pixel is the next one on the axes that shrink."""
+    data, options = node[0], {"method": method, "coordinate_transformation_mode": "asymmetric"}
+    if node.op_type == "Resize" and method == "nearest_neighbor" and scales is not None:
+        known, one = node.known(scales), node.scalar(1, scales)
+        if known is None or (known < 1).any():
+            shrinking = node.emit(Minimum, scales, one)
+            data = node.emit(Resize, data, scales=shrinking, rounding_method="ceil", **options)
+            scales = node.emit(Maximum, scales, one)
+    return node.emit(Resize, data, scales=scales, **options)
+
+
 @converts("Resize", "Upsample")
 def resize(node: Node) -> SSAValue:
     mode, scales = node.attribute("mode"), _given(node, "scales")
     attributes = {"method": _METHODS.get(mode, mode), "scales": scales}
     if node.op_type == "Upsample" or node.opset < 11:
-        return node.emit(Resize, node[0], coordinate_transformation_mode="asymmetric", **attributes)
+        return _legacy_resize(node, **attributes)
     transformation = node.attribute("coordinate_transformation_mode")
     attributes |= {
         "size": _given(node, "sizes"),

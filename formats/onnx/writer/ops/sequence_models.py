@@ -1,5 +1,7 @@
 """Recurrent layers and attention."""
 
+from typing import Any
+
 from xrelay.dialects import dims
 from xrelay.dialects.ops.attention import Attention
 from xrelay.dialects.ops.recurrent import Recurrent, ReverseSequence
@@ -22,7 +24,7 @@ def reverse_sequence(site: Site, spec: ReverseSequence, data: Tensor, lengths: T
 def recurrent(site: Site, spec: Recurrent, *operands: Tensor) -> list[Tensor]:
     inputs = *operands[:4], operands[4].cast("int32"), *operands[5:]
     given = spec.explicit_attributes.items()
-    attributes = {name: int(value) if isinstance(value, bool) else value for name, value in given}
+    attributes: dict[str, Any] = {k: int(v) if isinstance(v, bool) else v for k, v in given}
     hidden = operands[2].shape[2]
     attributes["hidden_size"] = hidden if dims.is_static([hidden]) else None
     return site.ops(spec.name.removeprefix("nn.").upper(), len(site.results), *inputs, **attributes)
