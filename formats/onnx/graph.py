@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, SSAValue, SSAValues
 
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.errors import Error, describe_location, node_location
 from xrelay.dialects.limits import DEEPEST_NESTING
-from xrelay.dialects.types import TensorType
 from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
 from xrelay.formats.onnx.containers import Items, form_of
-from xrelay.formats.onnx.node import Node
+from xrelay.formats.onnx.node import Node, is_tensor
 from xrelay.formats.onnx.registry import CONVERTERS
 from xrelay.formats.onnx.schemas import (
     Signature,
@@ -37,7 +36,16 @@ from xrelay.formats.onnx.structure import (
 )
 from xrelay.formats.onnx.tensors import TensorReader, element_code
 
-_MALFORMED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
+MALFORMED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
+_PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda attribute: attribute.i,
+    AttributeProto.INTS: lambda attribute: tuple(attribute.ints[:]),
+    AttributeProto.FLOAT: lambda attribute: attribute.f,
+    AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats[:]),
+    AttributeProto.STRING: lambda attribute: attribute.s.decode(),
+    AttributeProto.STRINGS: lambda attribute: tuple(each.decode() for each in attribute.strings),
+    AttributeProto.TYPE_PROTO: lambda attribute: attribute.tp,
+}
 
 
 @dataclass
@@ -142,7 +150,7 @@ class Scope:
     def convert_all(self, nodes: Sequence[NodeProto]) -> None:
         location = self.builder.location
         for index, node in enumerate(nodes):
-            if not all(name in self for name in names_read(node)):
+            if any(name not in self.values and name not in self for name in names_read(node)):
                 for each in in_order(nodes[index:], self.values):
                     self.convert(each)
                 break
@@ -155,8 +163,8 @@ class Scope:
         location = self.builder.location = node_location(self.call or node_name(proto))
         try:
             results = self._results(proto)
-            results = results if isinstance(results, Sequence) else (results,)
-            for index, name in enumerate(proto.output):
+            results = results if isinstance(results, (tuple, list, SSAValues)) else (results,)
+            for index, name in enumerate(proto.output[:]):
                 if not name:
                     continue
                 if index >= len(results) or results[index] is None:
@@ -164,7 +172,7 @@ class Scope:
                 if name in self.values:
                     raise Error(f"the value '{name}' is defined twice")
                 self.values[name] = results[index]
-        except (Error, *_MALFORMED) as error:
+        except (Error, *MALFORMED) as error:
             if " at node '" in str(error):
                 raise
             cause = error if isinstance(error, Error) else f"the node is malformed ({error})"
@@ -172,7 +180,7 @@ class Scope:
 
     def _results(self, proto: NodeProto) -> Any:
         attributes = {}
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             if not attribute.ref_attr_name:
                 attributes[attribute.name] = self.decode(attribute)
             elif attribute.ref_attr_name in self.arguments:
@@ -186,7 +194,7 @@ class Scope:
         if domain not in self.opsets:
             raise Error(f"the model imports no opset of the domain '{domain or 'ai.onnx'}'")
         signature = find_signature(domain, op_type, self.opsets[domain])
-        inputs = [self.value(name) if name else None for name in proto.input]
+        inputs = proto.input[:]
         if signature.schema is not None:
             _check_node(signature, proto, inputs, attributes)
         elif not domain:
@@ -227,7 +235,6 @@ class Scope:
         scope = self.nested(parent=parent, opsets=opsets, arguments=attributes, call=name)
         scope.values.update(dict.fromkeys(function.input))
         scope.values.update((p, self.find(a)) for p, a in zip(function.input, call.input) if a)
-        scope.placed.update((p, self.value(a)) for p, a in zip(function.input, call.input) if a)
         scope.convert_all(function.node)
         return [
             scope.find(o) if wanted else None for o, wanted in zip(function.output, call.output)
@@ -235,38 +242,26 @@ class Scope:
 
     def decode(self, attribute: AttributeProto) -> Any:
         """An attribute's value in Python."""
+        if (plain := _PLAIN_ATTRIBUTES.get(attribute.type)) is not None:
+            return plain(attribute)
         match attribute.type:
-            case AttributeProto.INT:
-                return attribute.i
-            case AttributeProto.INTS:
-                return tuple(attribute.ints)
-            case AttributeProto.FLOAT:
-                return attribute.f
-            case AttributeProto.FLOATS:
-                return tuple(attribute.floats)
-            case AttributeProto.STRING:
-                return attribute.s.decode()
-            case AttributeProto.STRINGS:
-                return tuple(each.decode() for each in attribute.strings)
             case AttributeProto.TENSOR:
                 return self.model.read_tensor(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
                 return self.model.read_tensor.densify(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
                 return Subgraph(attribute.g, self)
-            case AttributeProto.TYPE_PROTO:
-                return attribute.tp
         raise Error(f"attribute '{attribute.name}' is of a kind that is not supported")
 
 
 def _check_node(
-    signature: Signature, proto: NodeProto, inputs: list[Any], attributes: Mapping[str, Any]
+    signature: Signature, proto: NodeProto, inputs: list[str], attributes: Mapping[str, Any]
 ) -> None:
-    while len(inputs) > signature.most_inputs and inputs[-1] is None:
+    while len(inputs) > signature.most_inputs and not inputs[-1]:
         inputs.pop()
     if not signature.required_inputs <= len(inputs) <= signature.most_inputs:
         raise Error(f"takes the inputs ({', '.join(signature.inputs)}), got {len(inputs)}")
-    for attribute in proto.attribute:
+    for attribute in proto.attribute[:]:
         name = attribute.name
         expected = signature.attribute_types.get(name)
         if expected is None and not name.startswith("_"):
@@ -282,7 +277,7 @@ def _check_node(
 def _type_proto(value: Any) -> TypeProto:
     if value is None:
         return TypeProto()
-    if isinstance(value, SSAValue) and isinstance(value.type, TensorType):
+    if is_tensor(value):
         shape = [dim if isinstance(dim, int) else str(dim) for dim in value.type.shape]
         return helper.make_tensor_type_proto(element_code(value.type.dtype), shape)
     dtype = value.dtype if isinstance(value, Items) else form_of(value).dtype

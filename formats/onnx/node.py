@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,11 +18,17 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ops.elementwise import Cast
 from xrelay.dialects.ops.reshape import Reshape
 from xrelay.dialects.types import TensorType, tensor_type
+from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx.schemas import Signature
 from xrelay.formats.onnx.tensors import element_dtype
 
 if TYPE_CHECKING:
     from xrelay.formats.onnx.graph import Scope
+
+
+def is_tensor(value: Any) -> bool:
+    """False for a sequence or an optional."""
+    return isinstance(value, SSAValue) and isinstance(value.type, TensorType)
 
 
 class Node:
@@ -33,21 +40,29 @@ class Node:
         scope: Scope,
         opset: int,
         signature: Signature,
-        inputs: list[Any],
+        names: Sequence[str],
         attributes: dict[str, Any],
     ) -> None:
         self.proto, self.scope, self.opset, self.signature = proto, scope, opset, signature
-        self.inputs, self.builder = inputs, scope.builder
+        self.builder, self._names = scope.builder, names
         self.attributes = attributes
         """Those that the node gives: numbers, str, arrays, subgraphs, or tuples of these."""
+
+    @cached_property
+    def inputs(self) -> list[Any]:
+        return [self._input(index) for index in range(len(self._names))]
+
+    def _input(self, index: int) -> Any:
+        name = self._names[index] if index < len(self._names) else ""
+        return self.scope.value(name) if name else None
 
     @property
     def op_type(self) -> str:
         return self.proto.op_type
 
     def within(self, scope: Scope) -> Node:
-        """The same node, emitting its ops in another scope."""
-        return Node(self.proto, scope, self.opset, self.signature, self.inputs, self.attributes)
+        """The same node without its inputs, emitting its ops in another function."""
+        return Node(self.proto, scope, self.opset, self.signature, (), self.attributes)
 
     # Reading the node
 
@@ -58,20 +73,19 @@ class Node:
         return value
 
     def optional(self, index: int) -> SSAValue | None:
-        value = self.inputs[index] if index < len(self.inputs) else None
-        if value is not None and not self.is_tensor(index):
+        value = self._input(index)
+        if value is not None and not is_tensor(value):
             raise Error(f"input {index} must be a tensor")
         return value
 
-    def is_tensor(self, index: int) -> bool:
-        """False for a sequence or an optional."""
-        value = self.inputs[index]
-        return isinstance(value, SSAValue) and isinstance(value.type, TensorType)
+    def operands(self, without: Container[int | None] = ()) -> list[SSAValue]:
+        """The inputs that are given, but for those at some positions."""
+        return [self[i] for i, name in enumerate(self._names) if name and i not in without]
 
     @property
     def tensors(self) -> list[SSAValue]:
         """All inputs of a variadic op."""
-        return [self[index] for index in range(len(self.inputs))]
+        return [self[index] for index in range(len(self._names))]
 
     def shape(self, index: int = 0) -> Shape:
         return tensor_type(self[index]).shape
@@ -100,6 +114,15 @@ class Node:
             return self.attribute(name, default)
         value = self.optional(self.signature.inputs[name])
         return default if value is None else value
+
+    def literal_argument(self, name: str) -> Any:
+        """Like `argument`, but a constant vector or scalar is Python numbers, and adds no op."""
+        index = self.signature.inputs.get(name, len(self._names))
+        if index < len(self._names) and self._names[index]:
+            found = self.scope.find(self._names[index])
+            if isinstance(found, WeightsAttr) and found.data.ndim <= 1 and not found.is_stored:
+                return found.data.tolist()
+        return self.argument(name)
 
     def static(self, argument: Any, what: str) -> Any:
         """An argument as Python numbers or dims, which must not depend on the data."""
@@ -131,8 +154,6 @@ class Node:
         self, definition: type[OpDef], /, *inputs: SSAValue, **attributes: Any
     ) -> Sequence[SSAValue]:
         """Add an op. An attribute may be given by a value, as in `Builder.apply`."""
-        if not all(isinstance(value, SSAValue) for value in inputs):
-            raise Error("the inputs must be tensors")
         return self.builder.apply(definition, *inputs, **attributes)
 
     def emit(self, definition: type[OpDef], /, *inputs: SSAValue, **attributes: Any) -> SSAValue:

@@ -1,5 +1,6 @@
 """Reads an ONNX model into a module, op for op."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -9,10 +10,11 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects import functions
 from xrelay.dialects.builder import Builder
+from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.language.prelude import add_types
 from xrelay.formats.onnx.containers import flipped, materialize
-from xrelay.formats.onnx.graph import Model, Scope
+from xrelay.formats.onnx.graph import MALFORMED, Model, Scope
 from xrelay.formats.onnx.inputs import Shapes, input_types, true_inputs
 from xrelay.formats.onnx.model_file import read_model
 from xrelay.formats.onnx.structure import check_expansion, check_supported, opsets_of
@@ -20,24 +22,39 @@ from xrelay.formats.onnx.tensors import TensorReader
 
 
 def read_onnx(source: Path | ModelProto, shapes: Shapes | None = None) -> ModuleOp:
-    """`shapes` replaces the declared shapes of inputs: each dim is a size, a name or None."""
+    """`shapes` refines the declared shapes of inputs: each dim is a size, a name or None."""
     if isinstance(source, ModelProto):
         proto, raw, folder, label = source, {}, None, "the model"
     else:
         (proto, raw), folder, label = read_model(Path(source)), Path(source).parent, str(source)
+    _check_header(proto, label)
+    try:
+        return _convert(proto, raw, TensorReader(folder), shapes or {})
+    except MALFORMED as error:
+        raise Error(f"{label} is damaged ({error})") from error
+
+
+def _check_header(proto: ModelProto, label: str) -> None:
     graph, opsets = proto.graph, opsets_of(proto.opset_import)
     if not graph.output or not opsets:
         lacking = "opset" if graph.output else "graph with outputs"
         raise Error(f"{label} has no {lacking}: it is truncated, or is not an ONNX model")
     if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise Error(f"{label} is of opset {opsets['']}, but the onnx package ends at {newest}")
+    if not all(isinstance(each.name, str) for each in (*graph.input, *graph.output)):
+        raise Error(f"{label} is damaged: the name of an input or output is not UTF-8")
+
+
+def _convert(
+    proto: ModelProto, raw: Mapping[str, Array], read_tensor: TensorReader, shapes: Shapes
+) -> ModuleOp:
+    graph, opsets = proto.graph, opsets_of(proto.opset_import)
     local = {(each.domain, each.name, each.overload): each for each in proto.functions}
     check_supported(graph, opsets, local)
     check_expansion(graph, local)
 
-    inputs = true_inputs(graph)
-    model = Model(ModuleOp([]), TensorReader(folder), local)
-    types = input_types(inputs, shapes or {})
+    model, inputs = Model(ModuleOp([]), read_tensor, local), true_inputs(graph)
+    types = input_types(inputs, shapes)
     add_types(model.module, types)
     main = functions.add_function(model.module, "main", types)
     functions.name_inputs(main, [each.name for each in inputs])

@@ -46,11 +46,12 @@ def twin(
     and the other inputs become its operands. `fixed` are further attribute values."""
 
     def convert(node: Node) -> Any:
-        found = {ours: node.argument(theirs) for ours, theirs in arguments.items()}
-        attributes = {name: value for name, value in found.items() if value is not None}
-        taken = {node.signature.inputs.get(name) for name in arguments.values()}
-        operands = [v for i, v in enumerate(node.inputs) if v is not None and i not in taken]
-        return node.emit_all(definition, *operands, **(fixed or {}), **attributes)
+        attributes, taken = dict(fixed or {}), []
+        for ours, theirs in arguments.items():
+            taken.append(node.signature.inputs.get(theirs))
+            if (value := node.literal_argument(theirs)) is not None:
+                attributes[ours] = value
+        return node.builder.apply(definition, *node.operands(taken), **attributes)
 
     CONVERTERS[domain, op_type] = convert
     TWINS[domain, op_type] = definition

@@ -10,6 +10,7 @@ from xrelay.dialects.errors import Error
 from xrelay.formats.onnx.registry import CONVERTERS
 from xrelay.formats.onnx.schemas import body_opsets, canonical_domain, find_signature
 
+_GRAPH = AttributeProto.GRAPH
 MOST_EXPANDED_NODES = 2_000_000
 
 Functions = Mapping[tuple[str, str, str], FunctionProto]
@@ -24,13 +25,16 @@ def opsets_of(imports: Iterable) -> dict[str, int]:
     return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    return (each.g for each in node.attribute if each.type == AttributeProto.GRAPH)
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [each.g for each in node.attribute[:] if each.type == _GRAPH]
 
 
 def names_read(node: NodeProto) -> list[str]:
     """The node's inputs, and the outer values that its subgraphs capture."""
-    return [*filter(None, node.input), *(n for each in subgraphs(node) for n in captures(each))]
+    names = [name for name in node.input[:] if name]
+    for graph in subgraphs(node):
+        names += captures(graph)
+    return names
 
 
 def captures(graph: GraphProto) -> list[str]:
@@ -60,7 +64,7 @@ def in_order(nodes: Sequence[NodeProto], defined: Container[str]) -> list[NodePr
 
 def node_name(node: NodeProto) -> str:
     """A node without a name goes by its first output."""
-    return node.name or next(filter(None, node.output), node.op_type)
+    return str(node.name or next(filter(None, node.output), node.op_type))
 
 
 def check_expansion(graph: GraphProto, functions: Functions) -> None:
@@ -93,8 +97,7 @@ def check_supported(graph: GraphProto, opsets: Mapping[str, int], functions: Fun
     while pending:
         nodes, opsets = pending.pop()
         for node in nodes:
-            if node.attribute:
-                pending.extend((each.node, opsets) for each in subgraphs(node))
+            pending += [(each.node, opsets) for each in subgraphs(node)]
             domain, op_type = canonical_domain(node.domain), node.op_type
             if functions and (key := function_key(node)) in functions:
                 if key not in seen:

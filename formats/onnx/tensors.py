@@ -43,7 +43,7 @@ class TensorReader:
             raise Error(f"tensor '{tensor.name}': {error}") from None
 
     def _read(self, tensor: TensorProto, raw: Array | None) -> Array:
-        dtype, shape = element_dtype(tensor.data_type), tuple(tensor.dims)
+        dtype, shape = element_dtype(tensor.data_type), tuple(tensor.dims[:])
         if min(shape, default=0) < 0:
             raise Error(f"the shape {list(shape)} has a negative dim")
         count = math.prod(shape)

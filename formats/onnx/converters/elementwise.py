@@ -12,7 +12,7 @@ from xrelay.dialects.dtypes import FLOAT, bit_width
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops import transcendental
-from xrelay.formats.onnx.node import Node
+from xrelay.formats.onnx.node import Node, is_tensor
 from xrelay.formats.onnx.registry import converts, twin
 
 for _definition in (
@@ -41,7 +41,7 @@ twin("Xor", ops.LogicalXor)
 
 @converts("Identity")
 def identity(node: Node) -> Any:
-    return node.emit(ops.Copy, node[0]) if node.is_tensor(0) else node.inputs[0]
+    return node.emit(ops.Copy, node[0]) if is_tensor(node.inputs[0]) else node.inputs[0]
 
 
 @converts("Sum", "Max", "Min", "Mean")
