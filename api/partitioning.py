@@ -14,7 +14,8 @@ from xrelay.dialects.functions import find_function
 from xrelay.dialects.limits import nesting_room
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import AnnotateTarget
-from xrelay.passes.merge_compiler_regions import MergeCompilerRegions
+from xrelay.passes.levels import BlockGraphs
+from xrelay.passes.merge_compiler_regions import merge_regions
 from xrelay.passes.merge_composite import MergeComposite
 from xrelay.passes.partition_graph import PartitionGraph
 from xrelay.passes.report import Report
@@ -48,8 +49,9 @@ def partition(
             try:
                 MergeComposite((target,)).run(module)
                 AnnotateTarget((target,)).run(module)
-                surveys.append(Survey(module, target.name))
-                MergeCompilerRegions((target,)).run(module)
+                graphs = BlockGraphs()
+                surveys.append(Survey(module, target.name, graphs))
+                merge_regions(module, target, graphs)
             except Error:  # from one of the target's hooks; a later attempt must start clean
                 for op in placement.marked_ops(module):
                     placement.clear(op)

@@ -93,7 +93,7 @@ class _Drawing:
     def node(self, lines: Sequence[str], **style: str) -> str:
         name = f"n{next(self._numbers)}"
         self._graph.node(
-            name, _label(lines), {"style": "rounded,filled", **self._node_style, **style}
+            name, _label(lines), **{"style": "rounded,filled", **self._node_style, **style}
         )
         return name
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ops import all_definitions, get_definition
-from xrelay.dialects.tensor_op import TensorOp
 from xrelay.formats.atomic import read_text
 from xrelay.passes.target import Target
-from xrelay.passes.target_limits import TYPE_KEYS, Limits
+from xrelay.passes.target_limits import TYPE_KEYS, Limits, LimitTable
 
 _KEYS: dict[str, tuple[type, str]] = {
     "name": (str, "a string"),
@@ -44,24 +43,17 @@ def _target(table: dict[str, Any], default_name: str) -> Target:
         raise Error(f"'ops' must be {_KEYS['ops'][1]}")
     texts = dict(_dotted(table.get("patterns", {}), lambda key, value: not isinstance(value, dict)))
     shared = {key: table[key] for key in TYPE_KEYS if key in table}
-    general, special = Limits(name, None, shared), {}
+    special = {}
     for op, entries in _dotted(table.get("limits", {}), _names_an_op):
         definition = get_definition(op)
         if not isinstance(entries, dict):
             raise Error(f"the limits of {op} must be a table")
         special[op] = Limits(name, definition, shared | entries)
-
-    def predicate(op: TensorOp) -> bool | str:
-        return special.get(op.definition.name, general).refusal(op) or True
-
-    def check(match: Any) -> bool | str:
-        answers = (predicate(op) for op in match.ops if isinstance(op, TensorOp))
-        return next((answer for answer in answers if answer is not True), True)
-
+    limits = LimitTable(Limits(name, None, shared), special)
     target = Target(
         name,
-        dict.fromkeys(ops, predicate),
-        {key: (_pattern(key, text), check) for key, text in texts.items()},
+        dict.fromkeys(ops, limits.predicate),
+        {key: (_pattern(key, text), limits.check) for key, text in texts.items()},
         bind_constants=table.get("bind_constants", True),
         min_ops=table.get("min_ops", 1),
     )

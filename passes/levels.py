@@ -10,6 +10,8 @@ from collections.abc import Container, Hashable
 
 from xdsl.ir import Block, Operation
 
+from xrelay.dialects.core import ConstantOp
+from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes.placement import region_of, target_of
 from xrelay.passes.quantized_units import quantized_units
 from xrelay.patterns.schedule import Dependencies, Effects
@@ -21,35 +23,48 @@ class BlockGraph:
     def __init__(self, block: Block, effects: Effects) -> None:
         dependencies = Dependencies(block, effects)
         self.ops, self.sources = dependencies.ops[:-1], dependencies.sources
-        self._generators = {op for op in self.ops if not op._operands} - dependencies.effects
         groups = settled_groups(self.ops)
         self._nodes = dependencies.schedule(groups) if groups else [[op] for op in self.ops]
+        self._movable = [op for op in _input_free(self.ops) if op not in groups]
+        self._fillers = {
+            op
+            for op in self._movable
+            if (not op._operands or op.name == "relay.full")
+            and all(type(source) is ConstantOp for source in self.sources[op])
+        }
 
     def levels(self, taken: Container[Operation]) -> dict[Operation, int]:
-        """The level of each op, if the target takes these.
-
-        An op that reads nothing, such as `zeros`, is not worth a region. It goes to the level of
-        its first reader, which may be the host's.
-        """
+        """The level of each op, if the target takes these."""
         levels: dict[Operation, int] = {}
-        floating: set[Operation] = set()
         for node in self._nodes:
             level, offloaded = 0, True
             for op in node:
                 offloaded = offloaded and op in taken
                 for source in self.sources[op]:
-                    level = max(level, levels.get(source, 0))
-            if offloaded and node[0] in self._generators and len(node) == 1:
-                floating.add(node[0])
-            elif level % 2 != offloaded:
+                    if (before := levels.get(source, 0)) > level:
+                        level = before
+            if level % 2 != offloaded and node[0] not in self._fillers:
                 level += 1
             for op in node:
                 levels[op] = level
-        first_read: dict[Operation, int] = {}
-        for op in self.ops if floating else ():
-            for source in floating.intersection(self.sources[op]):
-                first_read[source] = min(levels[op], first_read.get(source, levels[op]))
-        return levels | first_read
+        if self._movable:
+            self._move_to_readers(levels, taken)
+        return levels
+
+    def _move_to_readers(self, levels: dict[Operation, int], taken: Container[Operation]) -> None:
+        """An op on constants alone, such as one that dequantises a weight, joins its first reader.
+
+        One that only fills a tensor, such as `dims`, is otherwise left to the host.
+        """
+        readers: dict[Operation, list[Operation]] = {op: [] for op in self._movable if op in taken}
+        for op in self.ops if readers else ():
+            for source in self.sources[op]:
+                if source in readers:
+                    readers[source].append(op)
+        for op, its_readers in reversed(readers.items()):
+            first = min((levels[reader] for reader in its_readers), default=0)
+            if first % 2:
+                levels[op] = first
 
     def regions(self, taken: Container[Operation]) -> list[list[Operation]]:
         levels = self.levels(taken)
@@ -58,6 +73,29 @@ class BlockGraph:
             if levels[op] % 2:
                 members.setdefault(levels[op], []).append(op)
         return [members[level] for level in sorted(members)]
+
+
+def _input_free(ops: list[Operation]) -> dict[Operation, None]:
+    """The tensor ops, in order, whose results depend on constants and dims alone."""
+    found: dict[Operation, None] = {}
+    for op in ops:
+        for value in op._operands:
+            if type(owner := value.owner) is not ConstantOp and owner not in found:
+                break
+        else:
+            if isinstance(op, TensorOp) and not op.definition.stateful:
+                found[op] = None
+    return found
+
+
+class BlockGraphs(dict[Block, BlockGraph]):
+    """The graph of each block, made when it is first asked for."""
+
+    def __init__(self) -> None:
+        self._effects = Effects()
+
+    def __missing__(self, block: Block) -> BlockGraph:
+        return self.setdefault(block, BlockGraph(block, self._effects))
 
 
 def settled_groups(ops: list[Operation]) -> dict[Operation, Hashable]:

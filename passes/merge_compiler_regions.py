@@ -5,7 +5,7 @@ that regions never form a cycle. What one target gives up is offered to the late
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from numbers import Real
 
@@ -18,12 +18,11 @@ from xrelay.dialects.functions import enclosing_function, find_function
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import AnnotateTarget
 from xrelay.passes.inline import InlineCalls
-from xrelay.passes.levels import BlockGraph
+from xrelay.passes.levels import BlockGraphs
 from xrelay.passes.placement import REGION, BlockPattern, refusals, refuse, target_of
 from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.target import Target, describe_exception
 from xrelay.passes.workload import Sizes, Workload, tensor_ops
-from xrelay.patterns.schedule import Effects
 
 
 @dataclass
@@ -33,7 +32,7 @@ class MergeRegions(BlockPattern):
     target: Target
     numbers: Iterator[int]
     sizes: Sizes
-    effects: Effects = field(default_factory=Effects)
+    graphs: BlockGraphs
     gave_up: bool = False
 
     def rewrite_block(self, block: Block) -> None:
@@ -41,8 +40,8 @@ class MergeRegions(BlockPattern):
         taken = {op for op in block.ops if target_of(op) == name and REGION not in op.attributes}
         if not taken:
             return
-        reasons = dict.fromkeys(taken, "it reads nothing, and its first reader is not on " + name)
-        for region in BlockGraph(block, self.effects).regions(taken):
+        reasons = dict.fromkeys(taken, f"it only fills a tensor that is first read outside {name}")
+        for region in self.graphs[block].regions(taken):
             if reason := self._objection(region):
                 reasons.update(dict.fromkeys(region, reason))
                 continue
@@ -99,6 +98,15 @@ def dissolve_refused_composites(module: ModuleOp, target: Target) -> bool:
     return True
 
 
+def merge_regions(module: ModuleOp, target: Target, graphs: BlockGraphs) -> bool:
+    """Form one target's regions, and say whether it gave up any op."""
+    used = [n for op in placement.marked_ops(module) if (n := placement.region_of(op)) is not None]
+    sizes = Sizes.nominal(find_function(module, "main"))
+    merge = MergeRegions(target, count(max(used, default=-1) + 1), sizes, graphs)
+    merge.apply(module)
+    return dissolve_refused_composites(module, target) or merge.gave_up
+
+
 @dataclass(frozen=True)
 class MergeCompilerRegions(RelayPass):
     """Group annotated ops into the fewest regions."""
@@ -108,11 +116,7 @@ class MergeCompilerRegions(RelayPass):
 
     def run(self, module: ModuleOp) -> None:
         ops = placement.marked_ops(module)
-        used = [number for op in ops if (number := placement.region_of(op)) is not None]
-        numbers = count(max(used, default=-1) + 1)
-        sizes = Sizes.nominal(find_function(module, "main"))
+        placement.check_marks(ops)
         for index, target in enumerate(placement.with_named(self.targets, ops)):
-            merge = MergeRegions(target, numbers, sizes)
-            merge.apply(module)
-            if dissolve_refused_composites(module, target) or merge.gave_up:
+            if merge_regions(module, target, BlockGraphs()):
                 AnnotateTarget(self.targets[index + 1 :]).run(module)

@@ -44,6 +44,7 @@ class PartitionGraph(RelayPass):
 
     def run(self, module: ModuleOp) -> None:
         marked = placement.marked_ops(module)
+        placement.check_marks(marked)
         for target in placement.with_named(self.targets, marked):
             OutlineGroups(partial(find_regions, target, _free_names(module, target))).apply(module)
         for op in marked:

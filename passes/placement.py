@@ -77,27 +77,28 @@ def can_offload(op: Operation) -> bool:
 
 def target_of(op: Operation) -> str | None:
     found = op.attributes.get(TARGET)
-    if found is None:
-        return None
-    if not isinstance(found, StringAttr):
-        raise error_at(op, f"'{TARGET}' must be a string")
-    if not can_offload(op):
-        raise error_at(op, f"only a tensor op or a call of a composite can have '{TARGET}'")
-    return found.data
+    return found.data if type(found) is StringAttr else None
 
 
 def region_of(op: Operation) -> int | None:
     found = op.attributes.get(REGION)
-    if found is None:
-        return None
-    if not isinstance(found, IntegerAttr) or TARGET not in op.attributes:
-        raise error_at(op, f"'{REGION}' must be an integer, beside '{TARGET}'")
-    return found.value.data
+    return found.value.data if type(found) is IntegerAttr else None
+
+
+def check_marks(ops: Iterable[Operation]) -> None:
+    """The attributes may have been written by hand."""
+    for op in ops:
+        if TARGET in op.attributes and not (target_of(op) and can_offload(op)):
+            raise error_at(op, f"'{TARGET}' must be a name, on a tensor op or a composite's call")
+        if REGION in op.attributes and (region_of(op) is None or TARGET not in op.attributes):
+            raise error_at(op, f"'{REGION}' must be an integer, beside '{TARGET}'")
 
 
 def refusals(op: Operation) -> Mapping[str, str]:
     found = op.attributes.get(REFUSED)
-    entries = found.data.items() if isinstance(found, DictionaryAttr) else ()
+    if type(found) is not DictionaryAttr:
+        return {}
+    entries = found.data.items()
     return {name: reason.data for name, reason in entries if isinstance(reason, StringAttr)}
 
 

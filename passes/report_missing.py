@@ -10,8 +10,7 @@ from xdsl.ir import Operation
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import IN_UNIT, UNREAD
-from xrelay.passes.levels import BlockGraph
-from xrelay.patterns.schedule import Effects
+from xrelay.passes.levels import BlockGraph, BlockGraphs
 
 _LARGEST_SET = 4
 _SETS_TRIED = 8
@@ -38,21 +37,21 @@ class MissingOps:
 class Survey:
     """A snapshot of what one target took and refused, made right after annotation."""
 
-    def __init__(self, module: ModuleOp, target: str) -> None:
+    def __init__(self, module: ModuleOp, target: str, graphs: BlockGraphs) -> None:
         self.target = target
         self._taken: set[Operation] = set()
         self._refused: list[tuple[BlockGraph, dict[Operation, str]]] = []
-        effects = Effects()
         for block in placement.open_blocks(module):
             names: dict[Operation, str] = {}
             for op in block.ops:
-                reason = placement.refusals(op).get(target, "")
-                if placement.target_of(op) == target or reason.startswith(IN_UNIT):
+                if placement.target_of(op) == target:
+                    self._taken.add(op)
+                elif (reason := placement.refusals(op).get(target, "")).startswith(IN_UNIT):
                     self._taken.add(op)  # a unit is offloaded only if all of it is taken
                 elif reason and reason != UNREAD and isinstance(op, TensorOp):
                     names[op] = op.definition.name
             if names:
-                self._refused.append((BlockGraph(block, effects), names))
+                self._refused.append((graphs[block], names))
 
     def missing_ops(self) -> list[MissingOps]:
         """What would remove a boundary or a region, the best first."""

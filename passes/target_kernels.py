@@ -3,17 +3,21 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.call import CallOp
+from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dtypes import Array, numpy_dtype
-from xrelay.dialects.errors import Error
+from xrelay.dialects.errors import Error, short_name
+from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import describe_type, tensor_type
+from xrelay.passes.placement import composite_of
 from xrelay.passes.target import Target, describe_exception
 from xrelay.runtime.arguments import read_sizes
 
@@ -21,6 +25,14 @@ if TYPE_CHECKING:
     from xrelay.passes.shape_function import ShapeFunction
 
 DEFAULT_OPTIONS: Mapping[str, Any] = {"threads": None, "precision": "fp32"}
+
+
+class Step(NamedTuple):
+    name: str
+    """Of the op, or of the composite: `nn.relu`, `npu.add_relu`."""
+    inputs: list[SSAValue]
+    outputs: list[SSAValue]
+    op: TensorOp | CallOp
 
 
 class Region:
@@ -52,6 +64,30 @@ class Region:
     @property
     def function(self) -> FuncOp:
         return functions.get_function(self.module)
+
+    # A plain view of `function`, for a back end that needs no more
+
+    @property
+    def inputs(self) -> list[SSAValue]:
+        return list(self.function.body.block.args)
+
+    @property
+    def outputs(self) -> list[SSAValue]:
+        return list(functions.returned(self.function.body.block))
+
+    @cached_property
+    def constants(self) -> dict[SSAValue, Array]:
+        ops = self.function.body.ops
+        return {op.results[0]: op.array for op in ops if isinstance(op, ConstantOp)}
+
+    @property
+    def steps(self) -> list[Step]:
+        """The tensor ops and composites, in an order that can run."""
+        return [
+            Step(composite_of(op) or short_name(op), list(op.args), list(op.results), op)
+            for op in self.function.body.ops
+            if isinstance(op, TensorOp | CallOp)
+        ]
 
     @cached_property
     def _shape_function(self) -> "ShapeFunction":

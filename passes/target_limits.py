@@ -68,6 +68,20 @@ class Limits:
         return None
 
 
+class LimitTable(NamedTuple):
+    """The limits of each op, as a target's predicate and as the check of its patterns."""
+
+    general: Limits
+    special: Mapping[str, Limits]
+
+    def predicate(self, op: TensorOp) -> bool | str:
+        return self.special.get(op.definition.name, self.general).refusal(op) or True
+
+    def check(self, match: Any) -> bool | str:
+        answers = (self.predicate(op) for op in match.ops if isinstance(op, TensorOp))
+        return next((answer for answer in answers if answer is not True), True)
+
+
 def _typed(entries: Mapping[str, Any], key: str, default: Any) -> Any:
     value = entries.get(key, default)
     if type(value) is not type(default):

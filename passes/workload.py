@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.call import CallOp
@@ -15,7 +15,7 @@ from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.tensor_op import TensorOp
-from xrelay.dialects.types import TensorType, tensors_in
+from xrelay.dialects.types import tensors_in
 from xrelay.patterns.outliner import is_outlined
 
 USUAL_SIZE = 128
@@ -49,8 +49,13 @@ class Sizes(dict[str, int]):
 
 class _Work(NamedTuple):
     spec: OpDef
-    operands: list[TensorType]
-    results: list[TensorType]
+    operands: list[Any]
+    results: list[Any]
+    sizes: Mapping[str, Dim]
+    """What the symbols of these types stand for outside the op's function."""
+
+    def flops(self) -> Dim:
+        return dims.substitute(self.spec.flops(self.operands, self.results), self.sizes)
 
 
 class Workload:
@@ -62,33 +67,33 @@ class Workload:
     def __init__(self, ops: Sequence[Operation], sizes: Sizes) -> None:
         self.sizes = sizes
         self._work: list[_Work] = []
-        self._composites = Counter[str]()
-        self._weights: dict[SSAValue, Attribute] = {}
-        for op in ops:
-            self._add(op, {})
+        self._composites: list[str] = []
         members = set(ops)
         read = dict.fromkeys(v for op in ops for v in op._operands if v.owner not in members)
-        self.inputs = [value.type for value in read if not isinstance(value.owner, ConstantOp)]
+        self.inputs = [value.type for value in read if type(value.owner) is not ConstantOp]
+        self._weights = [value.type for value in read if type(value.owner) is ConstantOp]
         self.outputs = [
             result.type
             for op in ops
             for result in op.results
             if any(use.operation not in members for use in result.uses)
         ]
+        self._add(ops, {})
 
-    def _add(self, op: Operation, sizes: Mapping[str, Dim]) -> None:
-        for value in op._operands:
-            if isinstance(value.owner, ConstantOp):
-                self._weights[value] = value.type
-        if isinstance(op, TensorOp):
-            self._work.append(_Work(op.spec, _types(op.inputs, sizes), _types(op.results, sizes)))
-        elif isinstance(op, CallOp) and is_outlined(callee := op.callee):
-            if name := functions.string_attribute(callee, functions.COMPOSITE):
-                self._composites[name] += 1
-            passed = {} if _keeps_names(op, callee) else op.instance().sizes
-            inner = {**sizes, **{name: dims.substitute(d, sizes) for name, d in passed.items()}}
-            for each in callee.body.block.ops:
-                self._add(each, inner)
+    def _add(self, ops: Iterable[Operation], sizes: Mapping[str, Dim]) -> None:
+        for op in ops:
+            if isinstance(op, TensorOp):
+                operands, results = [v._type for v in op.inputs], [v._type for v in op.results]
+                self._work.append(_Work(op.spec, operands, results, sizes))
+            elif isinstance(op, ConstantOp):
+                self._weights.append(op.results[0].type)
+            elif isinstance(op, CallOp) and is_outlined(callee := op.callee):
+                if name := functions.string_attribute(callee, functions.COMPOSITE):
+                    self._composites.append(name)
+                inner = sizes
+                if not _keeps_names(op, callee):
+                    inner = {n: dims.substitute(d, sizes) for n, d in op.instance().sizes.items()}
+                self._add(callee.body.block.ops, inner)
 
     @property
     def ops(self) -> list[OpDef]:
@@ -101,11 +106,11 @@ class Workload:
 
     @property
     def composite_counts(self) -> dict[str, int]:
-        return dict(self._composites.most_common())
+        return dict(Counter(self._composites).most_common())
 
     @cached_property
     def flops(self) -> int:
-        return self.sizes.total(spec.flops(*types) for spec, *types in self._work)
+        return self.sizes.total(work.flops() for work in self._work)
 
     @property
     def bytes_in(self) -> int:
@@ -117,7 +122,7 @@ class Workload:
 
     @property
     def weight_bytes(self) -> int:
-        return self._bytes(self._weights.values())
+        return self._bytes(self._weights)
 
     def _bytes(self, types: Iterable[Attribute]) -> int:
         return self.sizes.total(each.nbytes for each in tensors_in(types))
@@ -134,12 +139,5 @@ def tensor_ops(op: Operation) -> Iterator[TensorOp]:
 
 def _keeps_names(call: CallOp, callee: FuncOp) -> bool:
     """Whether the callee's symbols are the caller's, as they are after outlining."""
-    same_types = callee.function_type.inputs.data == tuple(arg.type for arg in call.args)
+    same_types = callee.function_type.inputs.data == tuple([arg._type for arg in call.args])
     return same_types and functions.DIMS not in callee.attributes
-
-
-def _types(values: Iterable[SSAValue], sizes: Mapping[str, Dim]) -> list[TensorType]:
-    types = [value.type for value in values if isinstance(value.type, TensorType)]
-    if not sizes:
-        return types
-    return [each.with_shape(dims.substitute(dim, sizes) for dim in each.shape) for each in types]

@@ -1,0 +1,137 @@
+// RUN: xrelay-opt %s -p merge-composite,annotate-target,merge-compiler-regions,partition-graph --accelerator %S/Inputs/partition_a.toml --accelerator %S/Inputs/partition_b.toml --split-input-file | filecheck %s --implicit-check-not=relay.target --implicit-check-not=relay.refused
+
+!v = !relay.tensor<[2], f32>
+
+// One offloaded value that three host ops read is one result, not three.
+// CHECK-LABEL: @one_result
+// CHECK-NEXT:    %[[A:.*]] = relay.call @a_0(%x) : !relay.tensor<[2], f32>{{$}}
+// CHECK-NEXT:    relay.sigmoid(%[[A]])
+// CHECK-NEXT:    relay.tanh(%[[A]])
+// CHECK-NEXT:    relay.log(%[[A]])
+// CHECK:       func.func private @a_0(%x: !relay.tensor<[2], f32>) -> !relay.tensor<[2], f32> attributes {relay.compiler = "a"}
+func.func @one_result(%x: !v) -> (!v, !v, !v) {
+  %a = relay.abs(%x)
+  %p = relay.sigmoid(%a)
+  %q = relay.tanh(%a)
+  %r = relay.log(%a)
+  func.return %p, %q, %r : !v, !v, !v
+}
+
+// -----
+
+!v = !relay.tensor<[2], f32>
+
+// A value read several times is one parameter of each region that reads it.
+// CHECK-LABEL: @one_parameter
+// CHECK-NEXT:    %[[A:.*]] = relay.call @a_0(%x) :
+// CHECK-NEXT:    %[[H:.*]] = relay.tanh(%[[A]])
+// CHECK-NEXT:    relay.call @a_1(%[[H]], %x) :
+func.func @one_parameter(%x: !v) -> !v {
+  %a = relay.add(%x, %x)
+  %h = relay.tanh(%a)
+  %b = relay.add(%h, %x)
+  %c = relay.add(%b, %x)
+  func.return %c : !v
+}
+
+// -----
+
+!x = !relay.tensor<[n, 4], f32>
+!h = !relay.tensor<[n, 2], f32>
+
+// Several outputs are a flat list, each of them once.
+// CHECK-LABEL: @several_results
+// CHECK-NEXT:    %a, %l, %r = relay.call @a_0(%x)
+// CHECK-NEXT:    func.return %a, %l, %r, %r
+func.func @several_results(%x: !x) -> (!x, !h, !h, !h) {
+  %a = relay.abs(%x)
+  %l, %r = relay.split(%a) {indices_or_sections = 2, axis = 1}
+  func.return %a, %l, %r, %r : !x, !h, !h, !h
+}
+
+// -----
+
+!v = !relay.tensor<[2], f32>
+
+// Target a binds constants, and b-2.0, whose name is made safe, has them passed.
+// CHECK-LABEL: @constants
+// CHECK-NEXT:    %[[C:.*]] = relay.constant [1.0, 2.0]
+// CHECK-NEXT:    %[[A:.*]] = relay.call @a_0(%x) :
+// CHECK-NEXT:    relay.call @b_2_0_0(%[[A]], %[[C]])
+// CHECK:       func.func private @a_0
+// CHECK-NEXT:    relay.constant [1.0, 2.0]
+// CHECK:       func.func private @b_2_0_0{{.*}}{relay.compiler = "b-2.0"}
+// CHECK-NEXT:    relay.multiply
+func.func @constants(%x: !v) -> !v {
+  %c = relay.constant [1.0, 2.0] : !v
+  %a = relay.add(%x, %c)
+  %m = relay.multiply(%a, %c)
+  func.return %m : !v
+}
+
+// -----
+
+!v = !relay.tensor<[2], f32>
+
+// Every function is partitioned, a name in use is passed over, and type definitions stay.
+// CHECK:       relay.data_type Flag
+// CHECK-LABEL: func.func @a_0
+// CHECK-NEXT:    relay.call @a_1(
+// CHECK-LABEL: func.func @caller
+// CHECK-NEXT:    relay.call @a_0(
+// CHECK-NEXT:    relay.call @a_2(
+// CHECK:       func.func private @a_2
+// CHECK-NEXT:    relay.call @a_negative_exp(
+// CHECK-NEXT:    relay.abs
+relay.data_type Flag {On, Off}
+func.func @a_0(%x: !v) -> !v {
+  %a = relay.abs(%x)
+  func.return %a : !v
+}
+func.func @caller(%x: !v) -> !v {
+  %c = relay.call @a_0(%x) : !v
+  %n = relay.negative(%c)
+  %e = relay.exp(%n)
+  %a = relay.abs(%e)
+  func.return %a : !v
+}
+
+// -----
+
+!v = !relay.tensor<[2], f32>
+
+// CHECK-LABEL: @nested_bodies
+// CHECK-NEXT:    %[[A:.*]] = relay.call @{{.*}}(%x)
+// CHECK-NEXT:    relay.if(%c)
+// CHECK-NEXT:      relay.call @{{.*}}(%[[A]])
+// CHECK:           relay.tanh(%[[A]])
+func.func @nested_bodies(%x: !v, %c: !relay.tensor<[], bool>) -> !v {
+  %a = relay.abs(%x)
+  %r = relay.if(%c) : !v do {
+    %b = relay.nn.relu(%a)
+    relay.yield(%b)
+  } else {
+    %h = relay.tanh(%a)
+    relay.yield(%h)
+  }
+  func.return %r : !v
+}
+
+// -----
+
+// An entry guard stays in front, and one on a dim that the region binds goes with its user.
+// CHECK-LABEL: @guards
+// CHECK-NEXT:    relay.guard [n == 2]
+// CHECK-NEXT:    relay.call @a_0(%x, %y)
+// CHECK-NEXT:    func.return
+// CHECK:       func.func private @a_0
+// CHECK-NEXT:    relay.argwhere
+// CHECK-NEXT:    relay.guard [?0 == n]
+// CHECK-NEXT:    relay.concatenate
+func.func @guards(%x: !relay.tensor<[4], f32>, %y: !relay.tensor<[n, 1], i32>) -> !relay.tensor<[?0, 2], i32> {
+  relay.guard [n == 2] ()
+  %w = relay.argwhere(%x) {binds = [[?0, 4]]}
+  relay.guard [?0 == n] () needs(%w)
+  %r = relay.concatenate(%w, %y) {axis = 1}
+  func.return %r : !relay.tensor<[?0, 2], i32>
+}

@@ -1,0 +1,188 @@
+"""Targets: their description, their TOML form, and what is asked of a back end."""
+
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xrelay
+from xrelay import relay
+from xrelay.partitioning import resolve_targets
+from xrelay.patterns import is_op, wildcard
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+X = np.float32([[1, -2, 3], [-4, 5, -6]])
+
+
+def absolute():
+    return relay.trace(relay.abs, data=relay.tensor(("n", 3), "float32"))
+
+
+def from_toml(tmp_path, text):
+    path = tmp_path / "npu.toml"
+    path.write_text(text)
+    return resolve_targets([path])[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ops": ["relu"]}, "unknown op 'relu'; did you mean 'nn.relu'"),
+        ({"ops": {"nn.conv2": None}}, "unknown op 'nn.conv2'; did you mean 'nn.conv2d'"),
+        ({"ops": "add"}, "'ops' must be a list"),
+        ({"ops": {"add": 3}}, "the predicate of add must be a function"),
+        ({"pattern": {}}, "unknown option 'pattern'; did you mean 'patterns'"),
+        ({"patterns": {"p": 3}}, "pattern 'p' must be a pattern"),
+        ({"min_ops": -1}, "'min_ops' must be a count"),
+        ({"build": "x"}, "'build' must be a function"),
+    ],
+)
+def test_bad_description(arguments, message):
+    with pytest.raises(xrelay.Error, match=f"target 'npu': {message}"):
+        xrelay.Target("npu", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        (["nativ"], "unknown target 'nativ'.*did you mean 'native'"),
+        (["absent.toml"], "cannot read absent.toml"),
+        ([3], "a target must be a Target"),
+        ([xrelay.Target("a"), xrelay.Target("a")], "two targets are named 'a'"),
+    ],
+)
+def test_bad_list_of_targets(targets, message):
+    with pytest.raises(xrelay.Error, match=message):
+        resolve_targets(targets)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ops": {"abs": lambda op: 1 / 0}}, "the predicate failed on abs.*ZeroDivisionError"),
+        ({"ops": {"abs": lambda op: None}}, "the predicate of abs must return True, False or a"),
+        ({"ops": ["abs"], "cost": lambda work: 1 / 0}, "the cost callback failed"),
+        ({"ops": ["abs"], "cost": lambda work: True}, "the cost callback must return a number"),
+    ],
+)
+def test_failing_hook_leaves_the_module_unmarked(arguments, message):
+    module = absolute()
+    with pytest.raises(xrelay.Error, match=f"target 'npu': {message}"):
+        xrelay.partition(module, [xrelay.Target("npu", **arguments)])
+    assert str(module) == str(absolute())
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda region: {}["driver"], "the build hook failed: KeyError: 'driver'"),
+        (lambda region: None, "the build hook must return a callable"),
+        (lambda region: lambda x: 1 / 0, "ZeroDivisionError"),
+        (lambda region: lambda x: (x, x), "must return 1 arrays, got 2"),
+        (lambda region: lambda x: None, "result 0 must be an array, got NoneType"),
+        (lambda region: lambda x: x.T, r"result 0 must be float32\[2, 3\], got float32\[3, 2\]"),
+        (lambda region: lambda x: x.astype(float), r"result 0 must be float32.*got float64"),
+    ],
+)
+def test_faulty_back_end(build, message):
+    with pytest.raises(xrelay.Error, match=f"target 'npu', region @npu_0: {message}"):
+        xrelay.compile(absolute(), targets=[xrelay.Target("npu", ["abs"], build=build)])(X)
+
+
+def test_results_are_checked_on_every_call():
+    stale = xrelay.Target("npu", ["abs"], build=lambda region: lambda x: np.abs(X))
+    run = xrelay.compile(absolute(), targets=[stale])
+    np.testing.assert_equal(run(X), np.abs(X))
+    with pytest.raises(xrelay.Error, match=r"must be float32\[1, 3\]"):
+        run(X[:1])
+
+
+def test_what_a_build_hook_gets():
+    weight, seen = np.ones((4, 3), np.float32), []
+
+    def build(region):
+        assert (region.name, region.options["threads"]) == ("npu_0", 1)
+        assert [step.name for step in region.steps] == ["nn.dense", "npu.abs"]
+        assert np.shares_memory(*region.constants.values(), weight)
+        xrelay.apply(region.module, "inline")
+
+        def run(x, dims):
+            seen.append((dims, region.output_shapes([x], dims)))
+            return xrelay.interpret(region.module, x)
+
+        return run
+
+    module = relay.trace(
+        lambda x: relay.abs(relay.nn.dense(x, weight)), x=relay.tensor(("n", 3), "float32")
+    )
+    npu = xrelay.Target("npu", ["nn.dense"], {"abs": is_op("abs")(wildcard())}, build)
+    run = xrelay.compile(module, targets=[npu], threads=1)
+    np.testing.assert_equal(run(X), np.abs(X @ weight.T))
+    assert seen == [({"n": 2}, [(2, 4)])]
+    assert "relay.composite" in str(run.module)
+
+
+def test_pretend_npu(capsys):
+    runpy.run_path(str(EXAMPLES / "npu.py"), run_name="__main__")
+    assert "rows of 100, npu allows up to 64" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason"),
+    [
+        ("kernel_size = { max = 3 }", "kernel 5x3, npu allows up to 3x3"),
+        ("kernel_size = { max = [5, 3] }", None),
+        ("kernel_size = { min = 4 }", "kernel 5x3, npu allows 4x4 or more"),
+        ("strides = { one_of = [1, [2, 1]] }", "strides 2x2, npu allows 1x1 or 2x1"),
+        ("strides = 2\ngroups = 1\npadding = 0\ndilation = [1, 1]\ndata_layout = 'NCHW'", None),
+        ("channels = { max = 3 }", "channels 4, npu allows up to 3"),
+        ("data_layout = 'NHWC'", "data_layout NCHW, npu allows NHWC"),
+        ("dtypes = ['int8', 'float16']", "dtype float32, npu allows int8 or float16"),
+        ("max_rank = 3", "rank 4, npu allows up to 3"),
+        ("min_rank = 5", "rank 4, npu allows 5 or more"),
+        ("static_shapes = true", "shape [n, 2, 9, 9], npu allows static shapes only"),
+    ],
+)
+def test_toml_limits(tmp_path, limits, reason):
+    weight = np.ones((4, 2, 5, 3), np.float32)
+    module = relay.trace(
+        lambda x: relay.nn.conv2d(x, weight, strides=(2, 2)),
+        x=relay.tensor(("n", 2, 9, 9), "float32"),
+    )
+    pattern = "[patterns]\nconv = 'nn.conv2d(x, w)'"  # the limits hold inside patterns too
+    target = from_toml(tmp_path, f"ops = ['nn.conv2d']\n{pattern}\n[limits.nn.conv2d]\n{limits}")
+    report = xrelay.partition(module, [target])
+    assert [each.reason for each in report.fallbacks] == ([reason] if reason else [])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("op = []", "unknown key 'op'; did you mean 'ops'"),
+        ("ops = ['sigmod']", "did you mean 'sigmoid'"),
+        ("ops = 'add'", "'ops' must be a list of op names"),
+        ("ops = [[]]", "'ops' must be a list of op names"),
+        ("ops = [", "Invalid value"),
+        ("dtypes = ['flaot32']", "did you mean 'float32'"),
+        ("max_rank = 'x'", "'max_rank' must be an integer"),
+        ("[limits.nn.conv2]\ngroups = 1", "did you mean 'nn.conv2d'"),
+        ("[limits.nn.conv2d]\nstride = 1", "did you mean 'strides'"),
+        ("[limits.nn.conv2d]\ngroups = { maxx = 1 }", "did you mean 'max'"),
+        ("[limits.nn.conv2d]\ngroups = { max = 'a' }", "must be a number"),
+        ("[limits.nn.conv2d]\ngroups = 1", "has limits, but is in neither"),
+        ("[limits]\nadd = 1", "the limits of add must be a table"),
+        ("[patterns]\np = 'nn.rellu(x)'", "pattern 'p': .*did you mean 'nn.relu'"),
+        ("[patterns]\np = 1", "pattern 'p' must be a string"),
+    ],
+)
+def test_bad_toml(tmp_path, text, message):
+    with pytest.raises(xrelay.Error, match=f"npu.toml: .*{message}"):
+        from_toml(tmp_path, text)
+
+
+def test_toml_target_pickles():
+    target = pickle.loads(pickle.dumps(resolve_targets(EXAMPLES / "npu.toml")[0]))
+    report = xrelay.partition(xrelay.load(EXAMPLES / "convnet.onnxtxt"), [target])
+    assert [region.composites for region in report.regions[:2]] == [{"npu.conv_relu": 1}] * 2
