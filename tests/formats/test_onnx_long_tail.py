@@ -236,7 +236,8 @@ def classical_cases():
     yield case("LinearRegressor", 1, fed(3, 2), domain=ML, targets=2, intercepts=[1.0, 2.0],
                coefficients=[1.0, 2.0, 3.0, 4.0])
     yield case("TreeEnsemble", 5, Fed(f32([[0, 1], [2, np.nan], [np.nan, 0], [0.5, -1]])),
-               domain=ML, n_targets=2, aggregate_function=0, tree_roots=[0, 2], nodes_featureids=[0, 1, 1],
+               domain=ML, n_targets=2, aggregate_function=0, tree_roots=[0, 2],
+               nodes_featureids=[0, 1, 1],
                nodes_modes=numpy_helper.from_array(np.uint8([0, 3, 1])),
                nodes_splits=numpy_helper.from_array(f32([0.5, 0, 1])),
                nodes_truenodeids=[1, 0, 3], nodes_trueleafs=[0, 1, 1],
@@ -302,6 +303,15 @@ def test_a_seed_repeats_and_numpy_seeds_the_rest():
     first, second = free(), free()
     np.random.seed(1)
     assert np.array_equal(free(), first) and not np.array_equal(first, second)
+
+
+def test_an_attention_mask_of_one_key_broadcasts_in_opset_23():
+    operands = fed(1, 2, 3, 4), fed(1, 2, 5, 4), fed(1, 2, 5, 4)
+    plain, feeds, atol = case("Attention", 23, *operands).values
+    masked = case("Attention", 23, *operands, np.ones((3, 1), bool)).values[0]
+    assert_agree(
+        [xrelay.interpret(xrelay.load(masked), **feeds)], run_on_oracle(plain, feeds), atol
+    )
 
 
 def test_distributions():

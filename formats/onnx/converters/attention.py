@@ -49,8 +49,10 @@ def _hidden(node: Node, mask: SSAValue) -> SSAValue:
 
 
 def _full_mask(node: Node, keys: Dim) -> SSAValue | None:
-    """A mask that is too short hides the remaining keys."""
+    """A mask that is too short hides the remaining keys. In opset 23, one of size 1 broadcasts."""
     mask = node.optional(3)
+    if mask is not None and node.opset < 24 and node.shape(3)[-1] == 1:
+        return mask
     if mask is None or (missing := dims.maximum(keys - node.shape(3)[-1], 0)) == 0:
         return mask
     widths = [(0, 0)] * (node.rank(3) - 1) + [(0, missing)]

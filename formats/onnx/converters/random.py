@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import elementwise as ops
+from xrelay.dialects.ops.annotation import Dropout
 from xrelay.dialects.ops.creation import Full
 from xrelay.dialects.ops.cumulative import Cumsum
 from xrelay.dialects.ops.normalization import Softmax
@@ -76,6 +77,7 @@ def multinomial(node: Node) -> SSAValue:
 def dropout(node: Node) -> Sequence[SSAValue]:
     data, training = node[0], node.optional(2)
     if training is None or ((mode := node.known(training)) is not None and not mode.any()):
+        data = node.emit(Dropout, data, rate=node.attribute("ratio", 0.5))
         if not node.wants(1):
             return [data]
         kept = node.constant(1, "bool" if node.opset >= 10 else node.dtype())
