@@ -1,6 +1,7 @@
 """`xrelay.compile`, and what it returns."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -90,7 +91,9 @@ class Executable:
         with nesting_room(), paused_collector():
             self.report = partition(module, resolved)
             self.kernels = build_kernels(module, resolved, options)
-        self._program, self._main = Program(module, self.kernels), functions.get_function(module)
+        # A program is a cycle of references. Held weakly, kernels are freed with the executable.
+        borrowed = {name: weakref.proxy(kernel) for name, kernel in self.kernels.items()}
+        self._program, self._main = Program(module, borrowed), functions.get_function(module)
         self._signature = Signature(self._main)
         self._names = set(self._signature.names)
         self._whole = self._only_call()

@@ -91,6 +91,12 @@ class Table:
         open_sizes: list[tuple[int, Size]] = []
         open_slots: list[tuple[int, int]] = []
 
+        def known_size(size: Size) -> int:
+            if isinstance(size, int):
+                return size
+            open_sizes.append((len(words), size))
+            return 0
+
         def known_part(argument: Argument) -> int:
             if isinstance(argument, Code):
                 if argument not in self._functions:
@@ -100,17 +106,14 @@ class Table:
                 return bases.get(argument.buffer, int(argument.buffer in slots))
             if isinstance(argument, Offset):
                 buffer = argument.buffer
-                start = known_part(argument.element * buffer.itemsize)
+                start = known_size(argument.element * buffer.itemsize)
                 if buffer in slots:
                     open_slots.append((len(words), slots[buffer]))
                 elif (array := memory_of(buffer)) is not None:
                     self._arrays[id(array)] = array
                     start += array.ctypes.data
                 return start
-            if isinstance(argument, int):
-                return argument
-            open_sizes.append((len(words), argument))
-            return 0
+            return known_size(argument)
 
         for step in steps:
             for argument in (step.code, step.tasks, len(step.arguments), *step.arguments):
