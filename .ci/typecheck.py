@@ -1,6 +1,6 @@
-"""Run pyright on the source, or on the given files and folders.
+"""Run pyright on the given files and folders, or else pyright and import-linter on all the source.
 
-Type checkers cannot follow pyproject's mapping of folders into one package, so this links every
+Neither tool can follow pyproject's mapping of folders into one package, so this links every
 source file into a tree of the package's shape and checks that.
 """
 
@@ -27,6 +27,12 @@ def link_package(tree: Path) -> dict[Path, Path]:
     return homes
 
 
+def check_imports(tree: Path) -> int:
+    linter = Path(sys.executable).with_name("lint-imports")
+    command = [linter, "--no-cache", "--config", ROOT / "pyproject.toml"]
+    return subprocess.run(command, cwd=tree).returncode
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         tree = Path(name)
@@ -46,7 +52,7 @@ def main() -> int:
         for folder, home in reversed(homes.items()):
             output = output.replace(f"{home}/", f"{folder.name}/")
         print(output, end="")
-        return result.returncode
+        return result.returncode or (0 if wanted else check_imports(tree))
 
 
 if __name__ == "__main__":

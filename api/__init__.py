@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xrelay import onnx_backend, relay
+    from xrelay.checking import check
     from xrelay.dialects.equality import structurally_equal
     from xrelay.dialects.errors import Error
     from xrelay.executable import Executable, compile
     from xrelay.files import load, save
     from xrelay.partitioning import partition
+    from xrelay.passes.specialize import specialize
     from xrelay.passes.target import Target
     from xrelay.pipeline import apply
     from xrelay.runtime.interpreter import interpret
@@ -23,6 +25,7 @@ __all__ = [
     "Executable",
     "Target",
     "apply",
+    "check",
     "compile",
     "interpret",
     "load",
@@ -31,6 +34,7 @@ __all__ = [
     "relay",
     "save",
     "shape_function",
+    "specialize",
     "structurally_equal",
 ]
 
@@ -39,12 +43,14 @@ _HOMES = {
     "Executable": "executable",
     "Target": "passes.target",
     "apply": "pipeline",
+    "check": "checking",
     "compile": "executable",
     "interpret": "runtime.interpreter",
     "load": "files",
     "partition": "partitioning",
     "save": "files",
     "shape_function": "shapes",
+    "specialize": "passes.specialize",
     "structurally_equal": "dialects.equality",
 }
 

@@ -1,7 +1,7 @@
 """Loading and saving modules, in the format that the file's extension names."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ from xrelay.dialects.limits import nesting_room
 from xrelay.dialects.verify import verify
 from xrelay.formats.atomic import read_text
 from xrelay.passes.infer_shapes import infer_shapes, refine_inputs
+from xrelay.passes.infer_shapes_inputs import Shapes
 from xrelay.passes.rewriting import paused_collector
 
 FORMATS = ("onnx", "onnxtxt", "rly", "mlir")
-Shapes = Mapping[str, Sequence[int | str]]
 Params = Mapping[str, Any] | str | os.PathLike[str]
 
 

@@ -20,7 +20,9 @@ def parse_passes(passes: str, targets: Iterable[Any] = ()) -> list[ModulePass]:
     try:
         specs = list(parse_pipeline(passes))
     except ArgSpecParseError as error:
-        raise Error(f"cannot read the pipeline '{passes}': {error.msg}") from None
+        raise Error(
+            f"cannot read the pipeline '{passes}': {str(error).splitlines()[-1].strip()}"
+        ) from None
     resolved: tuple[Any, ...] = ()
     if targets:
         from xrelay.partitioning import resolve_targets

@@ -46,6 +46,12 @@ def model_inputs(name: str, batch: int, length: int = 0) -> dict[str, Any]:
     random = np.random.default_rng(0)
     if name.startswith("resnet50"):
         return {"pixel_values": random.standard_normal((batch, 3, 224, 224), np.float32)}
+    if name == "piper":  # with both noise scales 0
+        return {
+            "input": random.integers(1, 100, (batch, length)),
+            "input_lengths": np.full(batch, length),
+            "scales": np.array([0, 1, 0], np.float32),
+        }
     inputs = {"input_ids": random.integers(1000, 20000, (batch, length))}
     if name.startswith("minilm"):
         mask = np.ones((batch, length), np.int64)

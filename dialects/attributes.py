@@ -22,7 +22,7 @@ class LiteralAttr(Data[Any]):
     name = "relay.literal"
 
     def __init__(self, value: Any) -> None:
-        self.__dict__["data"] = value
+        object.__setattr__(self, "data", value)
 
     @cached_property
     def text(self) -> str:

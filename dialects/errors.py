@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Operation
@@ -13,13 +14,28 @@ class Error(Exception):
     __module__ = "xrelay"
 
 
+_NO_CHILD = NoneAttr()
+
+
+def _unverified(kind: type[Any], **fields: object) -> Any:
+    """Every op gets a location, and xDSL's check of each would take a tenth of a model's load."""
+    attribute = object.__new__(kind)
+    vars(attribute).update(fields)
+    return attribute
+
+
 def node_location(name: str) -> NameLoc:
     """The location of a named node of the source model."""
-    return NameLoc(StringAttr(name), NoneAttr())
+    return _unverified(NameLoc, desc=_unverified(StringAttr, data=name), location=_NO_CHILD)
 
 
 def line_location(file: str, line: int, column: int) -> FileLineColLoc:
-    return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
+    return _unverified(
+        FileLineColLoc,
+        filename=_unverified(StringAttr, data=file),
+        line=_unverified(IntAttr, data=line),
+        column=_unverified(IntAttr, data=column),
+    )
 
 
 def describe_location(location: Attribute) -> str | None:

@@ -1,5 +1,6 @@
 """Constant data: held without a copy, compared bit for bit, and printed exactly."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ _printed: WeakValueDictionary[str, "WeightsAttr"] = WeakValueDictionary()
 """The live constants that have been printed as keys, so that their text parses in this process."""
 
 
-class WeightsAttr(Data[Array]):
+class WeightsAttr(Data[Any]):
     """A read-only array. Whoever makes one must not write to the array afterwards."""
 
     name = "relay.weights"
@@ -30,7 +31,7 @@ class WeightsAttr(Data[Array]):
     def __init__(self, array: Array) -> None:
         view = array.astype(object) if array.dtype.kind in "UT" else array.view()
         view.flags.writeable = False
-        self.__dict__["data"] = view
+        object.__setattr__(self, "data", view)
 
     @cached_property
     def type(self) -> TensorType:
@@ -132,7 +133,7 @@ def parse_contents(parser: AttrParser) -> Any:
         return parse_literal(parser)
     key = parser.parse_str_literal()
     if (stored := _weights_file(parser)) is not None:
-        return stored[key]
+        return raw_bytes(stored[key])
     if (live := _printed.get(key)) is None:
         parser.raise_error(
             "this constant's data is not in the text, which names no weights file; "
@@ -141,7 +142,12 @@ def parse_contents(parser: AttrParser) -> Any:
     return raw_bytes(live.data)
 
 
-def _weights_file(parser: AttrParser) -> WeightsFile | None:
+def supply_weights(parser: AttrParser, weights: Mapping[str, Array]) -> None:
+    """Let the parser find stored constants here, by key."""
+    vars(parser)["weights_file"] = weights
+
+
+def _weights_file(parser: AttrParser) -> WeightsFile | Mapping[str, Array] | None:
     cache = vars(parser)
     if "weights_file" not in cache:
         source = Path(parser.lexer.input.name)

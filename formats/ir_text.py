@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from io import StringIO
 from pathlib import Path
@@ -17,9 +17,10 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dialect import new_context
+from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, line_location, source_error, suggestion
 from xrelay.dialects.limits import DEEPEST_NESTING, nesting_room
-from xrelay.dialects.weights import InlinePrinter, WeightsAttr, raw_bytes
+from xrelay.dialects.weights import InlinePrinter, WeightsAttr, raw_bytes, supply_weights
 from xrelay.dialects.weights_file import digest, named_weights_file, weights_comment, write_weights
 from xrelay.formats.atomic import atomic_path, read_text
 
@@ -77,8 +78,9 @@ def parse_ir(
     context: Context | None = None,
     first_line: int = 1,
     implicit_module: bool = True,
+    weights: Mapping[str, Array] | None = None,
 ) -> ModuleOp:
-    """The module that the text spells, not yet verified."""
+    """The module that the text spells, not yet verified. `weights` stands in for a weights file."""
     found = _VERSION.search(text)
     if found and found[1] != str(FORMAT_VERSION):
         raise Error(
@@ -88,6 +90,8 @@ def parse_ir(
     try:
         with nesting_room():
             parser = _LocatingParser(context or new_context(), text, name, first_line)
+            if weights is not None:
+                supply_weights(parser, weights)
             return parser.parse_module(implicit_module)
     except ParseError as error:
         position, cause = error.span.start, error.msg

@@ -22,9 +22,12 @@ MOST_FLOPS = 1 << 30
 def fold(op: TensorOp, arrays: Sequence[Array]) -> list[Array] | None:
     """The op's results for an array for each of its `args`, or None if it must be left to the run.
 
-    That is so if the op is random, fails, depends on a symbol, or is too large.
+    That is so if the op is random, fails, depends on a symbol, or is too large. Quantised weights
+    stay as they are too, so that a back end can take them with the op that reads them.
     """
-    if op.definition.stateful or op.mentioned_symbols or not _is_affordable(op, arrays):
+    if op.definition.stateful or op.definition.name == "qnn.dequantize" or op.mentioned_symbols:
+        return None
+    if not _is_affordable(op, arrays):
         return None
     try:
         with np.errstate(all="ignore"):

@@ -147,3 +147,18 @@ func.func @folds_batch_norm(%x: !x) -> !x {
   %y, %mean, %var = relay.nn.batch_norm(%conv, %four, %four, %four, %four) {epsilon = 0.0}
   func.return %y : !x
 }
+
+// -----
+
+// CHECK-LABEL: @recognises_log_softmax
+// CHECK-NEXT:    relay.nn.log_softmax(%x) {axis = 0}
+// CHECK-NEXT:    func.return
+func.func @recognises_log_softmax(%x: !relay.tensor<[n, 3], f32>) -> !relay.tensor<[n, 3], f32> {
+  %max = relay.max(%x) {axis = [0], keepdims = true}
+  %shifted = relay.subtract(%x, %max)
+  %exp = relay.exp(%shifted)
+  %sum = relay.sum(%exp) {axis = [-2], keepdims = true}
+  %log = relay.log(%sum)
+  %r = relay.subtract(%shifted, %log)
+  func.return %r : !relay.tensor<[n, 3], f32>
+}

@@ -1,10 +1,9 @@
-"""Rules for what is known early: constants, arithmetic on dims, branches and guards."""
+"""Rules for what is known early: constants, arithmetic on dims, and guards."""
 
 from xrelay.dialects import dims
 from xrelay.dialects.builder import Builder
-from xrelay.dialects.core import GuardOp, IfOp, constant_array
+from xrelay.dialects.core import GuardOp, constant_array
 from xrelay.dialects.errors import Error
-from xrelay.dialects.functions import returned
 from xrelay.dialects.ops.creation import Dims
 from xrelay.dialects.rules import decide
 from xrelay.dialects.tensor_op import TensorOp, spec_of
@@ -15,14 +14,11 @@ from xrelay.passes.rewriting import Replacement, rule
 
 @rule(TensorOp)
 def fold_constants(op: TensorOp, builder: Builder) -> Replacement:
-    """Quantised weights stay as they are, so that a back end can take them with their op."""
     arrays = []
     for arg in op.args:
         if (array := constant_array(arg)) is None:
             return None
         arrays.append(array)
-    if op.definition.name == "qnn.dequantize":
-        return None
     results = fold(op, arrays)
     return None if results is None else [builder.constant(array) for array in results]
 
@@ -60,26 +56,9 @@ def absorb_arguments(op: TensorOp, builder: Builder) -> Replacement:
         return None  # the run reports it, if the op is reached
 
 
-@rule(IfOp)
-def take_known_branch(op: IfOp, builder: Builder) -> Replacement:
-    condition = constant_array(op.args[0])
-    truth = bool(condition) if condition is not None else op.when and op.when.decide()
-    if truth is None or op.parent is None:
-        return None
-    block = op.regions[0 if truth else 1].block
-    *body, _ = block.ops
-    if any(isinstance(each, GuardOp) and decide(each.condition) is False for each in body):
-        return None  # outside a branch, its op would not verify
-    results = list(returned(block))
-    for each in body:
-        each.detach()
-        op.parent.insert_op_before(each, op)
-    return results
-
-
 @rule(GuardOp)
 def drop_proved_guard(op: GuardOp, builder: Builder) -> Replacement:
     return [] if decide(op.condition) else None
 
 
-RULES = (absorb_arguments, fold_constants, fold_dims, take_known_branch, drop_proved_guard)
+RULES = (absorb_arguments, fold_constants, fold_dims, drop_proved_guard)

@@ -31,8 +31,8 @@ def remove_unreachable_functions(module: ModuleOp) -> bool:
         op for op in module.ops if not isinstance(op, FuncOp) or op.sym_visibility != private
     ]
     reached = set(pending)
-    if all(function in reached for function in functions(module)):
-        return False
+    if len({function in reached for function in functions(module)}) < 2:
+        return False  # all are public, or none is: a library keeps its functions
     while pending:
         for op in pending.pop().walk():
             for value in (*op.properties.values(), *op.attributes.values()):

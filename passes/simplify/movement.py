@@ -57,6 +57,28 @@ def merge_transposes(op: TensorOp, builder: Builder) -> Replacement:
     return builder.emit(Transpose(axes=tuple(first[axis] for axis in axes)), data.op.operands[0])
 
 
+@rule(Reshaping)
+def transpose_in_place(op: TensorOp, builder: Builder) -> Replacement:
+    """Merging the leading axes, transposing the others and splitting again is one transpose."""
+    moved = op.inputs[0].owner
+    if not isinstance(moved, TensorOp) or not isinstance(moved.spec, Transpose):
+        return None
+    merged = moved.inputs[0].owner
+    if not isinstance(merged, TensorOp) or not isinstance(merged.spec, Reshaping):
+        return None
+    if op.runtime_operands or merged.runtime_operands:
+        return None
+    data, flat = merged.inputs[0], tensor_type(moved.inputs[0]).shape
+    shape, inner = tensor_type(data).shape, moved.spec.permutation(len(flat))
+    lead = len(shape) - len(flat) + 1
+    if inner[:1] != (0,) or lead < 0 or shape[lead:] != flat[1:]:
+        return None
+    axes = (*range(lead), *(axis + lead - 1 for axis in inner[1:]))
+    if tuple(shape[axis] for axis in axes) != tensor_type(op.results[0]).shape:
+        return None
+    return builder.emit(Transpose(axes=axes), data)
+
+
 @rule(Concatenate)
 def drop_empty_parts(op: TensorOp, builder: Builder) -> Replacement:
     spec = spec_of(op, Concatenate)
@@ -67,4 +89,4 @@ def drop_empty_parts(op: TensorOp, builder: Builder) -> Replacement:
     return parts[0] if len(parts) == 1 else None
 
 
-RULES = (drop_identity, merge_reshapes, merge_transposes, drop_empty_parts)
+RULES = (drop_identity, merge_reshapes, merge_transposes, transpose_in_place, drop_empty_parts)

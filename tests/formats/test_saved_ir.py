@@ -140,3 +140,16 @@ def test_nesting_works_up_to_the_limit_and_is_refused_past_it(tmp_path):
     path.write_text(nested_branches(5000))
     with pytest.raises(xrelay.Error, match="nest more than 200 deep"):
         xrelay.load(path)
+
+
+def test_modules_saved_by_the_first_release_still_run():
+    """Never regenerate these files: users have stored ones like them."""
+    area, calls = xrelay.interpret(xrelay.load(STORED / "language.mlir"), x=3, c=True)
+    assert (area, calls) == (20, 2)
+    module = xrelay.load(STORED / "tensors.mlir")
+    x = np.arange(-9, 9, dtype=np.float32).reshape(2, 9)
+    hidden = np.maximum(x @ (np.arange(81, dtype=np.float32).reshape(9, 9) - 40), 0)
+    for run in (xrelay.compile(module), lambda **named: xrelay.interpret(module, **named)):
+        y, where = run(**{"input.1": x, "flip": True})
+        np.testing.assert_array_equal(y, -hidden.reshape(2, 3, 3))
+        np.testing.assert_array_equal(where, np.argwhere(hidden))

@@ -1,0 +1,144 @@
+"""The differential fuzzer: every way to run a generated program must give the same result.
+
+    python tests/differential.py onnx 0 10000
+    python tests/differential.py relay 0 10000
+
+It prints each failing seed, and exits with status 1 if there is one.
+"""
+
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from random_graphs import random_graph
+from random_programs import random_inputs, random_program
+
+import xrelay
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.verify import verify
+from xrelay.files import read_program
+
+PASSES = (
+    *("simplify", "simplify", "partial-eval", "infer-shapes", "fuse-ops", "inline"),
+    *("lower-shape-functions", "cse", "dce", "canonicalize"),
+)
+
+
+class Disagreement(AssertionError):
+    pass
+
+
+def as_list(results):
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def assert_close(found, expected):
+    for a, b in zip(as_list(found), expected, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), (
+            f"{a.dtype}{a.shape}, not {b.dtype}{b.shape}"
+        )
+        if b.dtype.kind == "f":
+            scale = max(np.abs(b[np.isfinite(b)]).max(initial=0), 10)
+            np.testing.assert_allclose(a, b, rtol=0, atol=2e-4 * scale)
+        else:
+            np.testing.assert_array_equal(a, b)
+
+
+def random_targets(module, rng):
+    names = sorted({op.definition.name for op in module.walk() if isinstance(op, TensorOp)})
+    return [
+        xrelay.Target(f"t{index}", [name for name in names if rng.random() < 0.5],
+                      bind_constants=rng.random() < 0.7)
+        for index in range(rng.randint(1, 3))
+    ]  # fmt: skip
+
+
+def compare_engines(module, trials, seed):
+    """`trials` pairs inputs by name with the expected results."""
+    rng, steps = random.Random(seed), ["load"]
+
+    def agree(run):
+        for inputs, expected in trials:
+            assert_close(run(**inputs), expected)
+
+    def interpreted(current):
+        verify(current)
+        agree(lambda **inputs: xrelay.interpret(current, **inputs))
+
+    try:
+        interpreted(module)
+        steps.append("native")
+        agree(xrelay.compile(module))
+        steps.pop()
+        order = [*rng.sample(PASSES, rng.randint(1, 4)), "partition"]
+        rng.shuffle(order)
+        for name in order:
+            steps.append(name)
+            if name == "partition":
+                xrelay.partition(module, random_targets(module, rng))
+            else:
+                xrelay.apply(module, name)
+            interpreted(module)
+        steps.append("save and load")
+        with tempfile.TemporaryDirectory() as folder:
+            xrelay.save(module, Path(folder, "m.mlir"))
+            module = xrelay.load(Path(folder, "m.mlir"))
+        interpreted(module)
+        if rng.random() < 0.1:
+            steps.append("native")
+            agree(xrelay.compile(module))
+    except Exception as error:
+        raise Disagreement(f"after {', '.join(steps)}: {type(error).__name__}: {error}") from error
+
+
+def with_special_values(inputs, rng):
+    changed = {name: array.copy() for name, array in inputs.items()}
+    for array in changed.values():
+        if array.dtype.kind == "f" and array.size:
+            array.flat[rng.randrange(array.size)] = rng.choice([np.nan, np.inf, -np.inf])
+    return changed
+
+
+def check_onnx(seed):
+    model, trials = random_graph(seed)
+    module = xrelay.load(model)
+    shapes = xrelay.shape_function(module)
+    for inputs, expected in trials:
+        predicted = shapes(*(array.shape for array in inputs.values()))
+        for shape, array in zip(predicted, expected, strict=True):
+            assert all(a in (None, b) for a, b in zip(shape, array.shape, strict=True))
+    # For NaN and infinities the oracle is the interpreter. As integers they are unspecified.
+    if not {"Cast", "NonZero"} & {node.op_type for node in model.graph.node}:
+        inputs = with_special_values(trials[0][0], random.Random(seed))
+        trials.append((inputs, as_list(xrelay.interpret(module, **inputs))))
+    compare_engines(module, trials, seed)
+
+
+def check_relay(seed):
+    module = read_program(random_program(seed), f"seed {seed}")
+    inputs = [random_inputs(3 * seed + trial) for trial in range(3)]
+    compare_engines(module, [(x, as_list(xrelay.interpret(module, **x))) for x in inputs], seed)
+
+
+CHECKS = {"onnx": check_onnx, "relay": check_relay}
+
+
+def main(kind, start, stop):
+    failures = 0
+    for seed in range(int(start), int(stop)):
+        try:
+            CHECKS[kind](seed)
+        except Exception as error:
+            failures += 1
+            print(
+                f"{kind} {seed}: {' '.join(f'{type(error).__name__}: {error}'.split())[:300]}",
+                flush=True,
+            )
+    print(f"{failures} of {int(stop) - int(start)} {kind} programs failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,140 @@
+"""Each rule is checked by running the program before and after `simplify`."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import xrelay
+from xrelay import relay
+from xrelay.checking.comparison import difference
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.verify import verify
+
+RANDOM = np.random.default_rng(0)
+SPECIAL = np.array([0.0, -0.0, np.nan, np.inf, -np.inf, 1.5], np.float32)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def simplified(function, x):
+    """The names of the ops that are left, and the results before and after."""
+    module = relay.trace(function, x=relay.tensor(("n", *x.shape[1:]), x.dtype))
+    before = xrelay.interpret(module, x)
+    xrelay.apply(module, "simplify")
+    verify(module)
+    after = xrelay.interpret(module, x)
+    assert difference(before, after, 1e-5) is None
+    return [op.definition.name for op in module.walk() if isinstance(op, TensorOp)], before, after
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x: (x * 1 - 0.0) / 1 + -0.0, []),
+        (lambda x: x + 0.0, ["add"]),
+        (lambda x: x - -0.0, ["subtract"]),
+        (lambda x: x * 0, ["multiply"]),
+        (lambda x: x / x, ["divide"]),
+        (lambda x: 1 / x, ["divide"]),
+        (lambda x: x * np.ones((2, 1), np.float32), ["multiply"]),
+        (lambda x: relay.negative(-x), []),
+        (lambda x: x.astype("float64").astype("float32"), []),
+        (lambda x: x.astype("bool").astype("float32"), ["cast", "cast"]),
+        (lambda x: relay.where(np.array([True]), x, -x), []),
+        (lambda x: relay.concatenate([np.zeros(0, np.float32), x]), []),
+    ],
+)
+def test_identities_keep_every_bit(function, left):
+    ops, before, after = simplified(function, SPECIAL)
+    assert ops == left
+    assert before.tobytes() == after.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "left"),
+    [((-1, 2, 4, 3), ["transpose"]), ((-1, 2, 3, 4), ["reshape", "transpose", "reshape"])],
+)
+def test_a_transpose_between_reshapes(shape, left):
+    def function(x):
+        return relay.reshape(relay.transpose(relay.reshape(x, (-1, 3, 4)), (0, 2, 1)), shape)
+
+    assert simplified(function, normal(5, 2, 3, 4))[0] == left
+
+
+def test_a_round_trip_that_rounds_an_integer_stays():
+    ops, _, _ = simplified(lambda x: x.astype("float64").astype("int64"), np.array([2**53 + 1]))
+    assert ops == ["cast", "cast"]
+
+
+def batch_norm(x, channels, axis=1, variance=1.0, gamma=None):
+    gamma = normal(channels) if gamma is None else np.full(channels, gamma, np.float32)
+    statistics = normal(channels), normal(channels), np.full(channels, variance, np.float32)
+    return relay.nn.batch_norm(x, gamma, *statistics, axis=axis, epsilon=0.0)[0]
+
+
+def convolution(x, **options):
+    return relay.nn.conv2d(x, normal(4, 4, 4, 4), **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x: batch_norm(convolution(x), 4), "nn.conv2d"),
+        (lambda x: batch_norm(relay.nn.bias_add(convolution(x), normal(4)), 4), "nn.conv2d"),
+        (
+            lambda x: batch_norm(convolution(x, data_layout="NHWC", kernel_layout="HWIO"), 4, -1),
+            "nn.conv2d",
+        ),
+        (lambda x: batch_norm(relay.nn.dense(x, normal(4, 4)), 4, 3), "nn.dense"),
+        (lambda x: batch_norm(x @ normal(4, 4), 4, 3), "nn.matmul"),
+        (lambda x: batch_norm(x @ normal(4, 4), 4, 1), "nn.matmul multiply"),
+        (lambda x: batch_norm(convolution(x), 4, gamma=0), "nn.conv2d multiply"),
+        (lambda x: (c := convolution(x), batch_norm(c, 4)), "nn.conv2d multiply"),
+    ],
+)
+def test_batch_norm_folds_where_it_may(function, left):
+    assert simplified(function, normal(2, 4, 4, 4))[0] == [*left.split(), "nn.bias_add"]
+
+
+def test_batch_norm_with_an_infinite_factor_stays():
+    assert simplified(lambda x: batch_norm(x, 4, variance=0), normal(2, 4))[0] == ["nn.batch_norm"]
+
+
+def test_merged_data_dependent_ops_share_their_dim():
+    def function(x):
+        first, second = relay.argwhere(x), relay.argwhere(x)
+        return first, relay.full(1.0, relay.shape_of(second))
+
+    assert simplified(function, SPECIAL)[0] == ["argwhere", "full"]
+
+
+def test_an_argument_that_becomes_constant_makes_its_dims_known():
+    shape = np.zeros(200, np.int64)
+    shape[:2] = -1, 2
+    module = relay.trace(
+        lambda x: relay.exp(
+            relay.reshape(x, relay.strided_slice(relay.const(shape) + 0, [0], [2]))
+        ),
+        x=relay.tensor((6,)),
+    )
+    xrelay.apply(module, "simplify")
+    verify(module)
+    assert xrelay.shape_function(module)((6,)) == [(3, 2)]
+
+
+def test_doubling_constants_stop_growing():
+    def function():
+        value = relay.const(np.ones(8, np.float32))
+        for _ in range(60):
+            value = relay.concatenate([value, value])
+        return value
+
+    module = relay.trace(function)
+    tracemalloc.start()
+    xrelay.apply(module, "simplify")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20

@@ -1,0 +1,14 @@
+"""The first seeds of the differential fuzzer, and those that once found a fault."""
+
+import pytest
+from differential import check_onnx, check_relay
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_onnx_graph(seed):
+    check_onnx(seed)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_relay_program(seed):
+    check_relay(seed)

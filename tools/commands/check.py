@@ -1,0 +1,82 @@
+"""Find the pass or the back end that gives a wrong result.
+
+It runs the program after every pass, and each region beside the interpreter. On a mismatch it
+writes a reduced reproducer, and the exit status is 1.
+"""
+
+import argparse
+import itertools
+import shlex
+from pathlib import Path
+
+from xrelay.tools import options
+from xrelay.tools.console import progress
+
+EXAMPLE = "xrelay check model.onnx --accelerator npu.toml"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_inputs(parser)
+    options.add_accelerator(parser)
+    options.add_execution(parser)
+    parser.add_argument("-p", "--passes", help="the passes to check; the default is to compile")
+    parser.add_argument(
+        "--tolerance", type=float, help="the error allowed, as a share of the largest value (1e-4)"
+    )
+    parser.add_argument(
+        "-o", "--reproducer", metavar="FILE", help="the default is a new NAME.reproducer.mlir"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    import xrelay
+
+    module = options.load_model(args)
+    inputs = options.model_inputs(args, module)
+    steps: list[str] = []
+    with progress("checking") as show:
+
+        def on_step(step: str) -> None:
+            steps.append(step)
+            show(f"checking {step}")
+
+        mismatch = xrelay.check(
+            module,
+            options.run_targets(args),
+            inputs=inputs,
+            passes=args.passes,
+            tolerance=args.tolerance,
+            threads=args.threads,
+            precision=args.precision,
+            on_step=on_step,
+        )
+    if mismatch is None:
+        passes, regions = (sum(s.startswith(kind) for s in steps) for kind in ("pass", "region"))
+        print(f"ok: {passes} passes and {regions} built regions agree with the interpreter")
+        return 0
+    print(mismatch)
+    path = Path(args.reproducer) if args.reproducer else _unused_path(Path(args.file).stem)
+    command = ["xrelay", "check", str(path), "--inputs", str(mismatch.save(path))]
+    if mismatch.guilty_pass is not None:
+        command += ["-p", _spelling(args.passes, mismatch.guilty_pass.name)]
+    for accelerator in args.accelerator:
+        command += ["--accelerator", accelerator]
+    for name in ("tolerance", "threads", "precision"):
+        if getattr(args, name) not in (None, "fp32"):
+            command += [f"--{name}", str(getattr(args, name))]
+    print(f"  reproduce: {shlex.join(command)}")
+    return 1
+
+
+def _spelling(pipeline: str | None, name: str) -> str:
+    """The pass as the user wrote it, with its options."""
+    from xdsl.utils.arg_spec import parse_pipeline
+
+    return next((str(spec) for spec in parse_pipeline(pipeline or "") if spec.name == name), name)
+
+
+def _unused_path(stem: str) -> Path:
+    names = (f"{stem}.reproducer{number or ''}" for number in itertools.count())
+    free = (n for n in names if not Path(f"{n}.mlir").exists() and not Path(f"{n}.npz").exists())
+    return Path(f"{next(free)}.mlir")
