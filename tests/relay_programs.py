@@ -27,7 +27,9 @@ def op_names(module):
 
 
 def tensor_record(array):
-    code, bits = (1, 1) if array.dtype == bool else ("iuf".index(array.dtype.kind), 8 * array.itemsize)
+    code, bits = (
+        (1, 1) if array.dtype == bool else ("iuf".index(array.dtype.kind), 8 * array.itemsize)
+    )
     header = struct.pack("<QQiiiBBH", TENSOR_MAGIC, 0, 1, 0, array.ndim, code, bits, 1)
     return header + struct.pack(f"<{array.ndim + 1}q", *array.shape, array.nbytes) + array.tobytes()
 

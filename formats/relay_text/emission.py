@@ -78,7 +78,9 @@ class ModuleEmitter:
         if isinstance(result, TupleType) and (typed.name == "main" or node.marks):
             self.spread.add(typed.name)
             results = result.children
-        function = building.declare_function(self.module, typed.name, parameters, results)
+        # Only recursion needs the results ahead of the body, which knows their dims better.
+        ahead = results if typed.recursive else ()
+        function = building.declare_function(self.module, typed.name, parameters, ahead)
         function.location = self.source.location(node.at)
         functions.name_inputs(function, [variable.name for variable in node.body.variables])
         for mark, value in node.marks.items():
@@ -126,7 +128,7 @@ class _FunctionEmitter:
     def emit(self) -> None:
         typed, builder, node = self.typed, self.builder, self.typed.function
         result = self._body(node.body, self.function.body.block.args)
-        builder.location = self.owner.source.location(node.body.result.at)
+        builder.location = self.owner.source.location(node.body.at)
         declared = _final(typed.signature.results[0])
         if not typed.recursive:
             if node.declared is not None:
@@ -184,7 +186,7 @@ class _FunctionEmitter:
 
     def _body(self, body: Body, arguments: Sequence[SSAValue]) -> Value:
         self._depth += 1
-        check_nesting(self._depth - 1, body.result.at, "bodies")
+        check_nesting(self._depth - 1, body.at, "bodies")
         self.values.update(zip(body.variables, arguments))
         for node in self.typed.steps[body]:
             self.builder.location = self.owner.source.location(node.at)

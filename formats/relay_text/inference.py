@@ -135,7 +135,7 @@ class Inference:
             if not function.type_parameters:
                 self._equate(expected, signature, function.at, name)
             typed.types[function.itself] = signature
-        self._equate(signature.results[0], self._body(typed, body), body.result.at, "the result")
+        self._equate(signature.results[0], self._body(typed, body), body.at, "the result")
 
     def _body(self, typed: Typed, body: Body) -> Attribute:
         for node in typed.steps[body]:
@@ -198,8 +198,7 @@ class Inference:
         result = self._body(typed, node.bodies[0])
         for body in node.bodies[1:]:
             what = "like the branch before, this one"
-            at = node.at if isinstance(body.result, Variable) else body.result.at
-            result = self._equate(result, self._body(typed, body), at, what)
+            result = self._equate(result, self._body(typed, body), body.at, what)
         return result
 
     def _pattern(self, typed: Typed, pattern: tree.Pattern | Variable, subject: Attribute) -> None:
@@ -239,7 +238,9 @@ class Inference:
     def _constructor(self, name: str) -> FnType:
         owner = self._declarations.owner(name)
         assert owner is not None
-        instance = owner.generic_type.with_children(Unknown() for _ in owner.parameters)
+        instance = owner.generic_type.with_children(
+            Unknown(stretches=True) for _ in owner.parameters
+        )
         return FnType.of(owner.fields(name, instance), (instance,))
 
     def _apply(self, node: Expr, callee: Attribute, args: list[Attribute], name: str) -> Attribute:

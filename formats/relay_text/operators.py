@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dtypes import scalar_array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import all_definitions, get_definition
 from xrelay.dialects.ops.elementwise import Binary, Cast
@@ -200,31 +201,19 @@ def _transform(builder: Builder, value: SSAValue, source: str, target: str) -> S
 
 def _pad(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
     if len(inputs) == 3:
+        attributes.pop("pad_width", None)
         starts_then_ends = builder.emit(Transpose(), inputs.pop(1))
         attributes["pads"] = builder.emit(Reshape(newshape=(-1,)), starts_then_ends)
     value = attributes.pop("pad_value", 0)
     if not isinstance(value, int | float):
         raise Error("nn.pad: 'pad_value' must be a number")
     if value and len(inputs) == 1:
-        inputs.append(
-            builder.emit(Cast(dtype=tensor_type(inputs[0]).dtype), builder.constant(float(value)))
-        )
+        inputs.append(builder.constant(scalar_array(value, tensor_type(inputs[0]).dtype)))
 
 
 def _where(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
     if tensor_type(inputs[0]).dtype != "bool":
         inputs[0] = builder.emit(Cast(dtype="bool"), inputs[0])
-
-
-def _slice(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
-    """Short lists extend to whole axes, but a backward slice then stops before element 0."""
-    lists = [attributes.get(key, ()) for key in ("begin", "end", "strides")]
-    if "axes" not in attributes and all(isinstance(each, tuple) for each in lists):
-        begin, end, strides = lists
-        steps = (*strides, *(1,) * (max(len(begin), len(end)) - len(strides)))
-        backward = [isinstance(step, int) and step < 0 for step in steps]
-        attributes["begin"] = (*begin, *(-1 if back else 0 for back in backward[len(begin) :]))
-        attributes["end"] = (*end, *(0 if back else 2**63 - 1 for back in backward[len(end) :]))
 
 
 def _dense(builder: Builder, inputs: list[SSAValue], attributes: Attributes) -> None:
@@ -252,7 +241,6 @@ def _resize(builder: Builder, inputs: list[SSAValue], attributes: Attributes) ->
 _ADAPTERS: dict[str, Callable[[Builder, list[SSAValue], Attributes], None]] = {
     "nn.pad": _pad,
     "where": _where,
-    "strided_slice": _slice,
     "nn.dense": _dense,
     "nn.upsampling": _upsampling,
     "image.resize": _resize,

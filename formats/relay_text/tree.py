@@ -48,6 +48,9 @@ class Body:
     result: Expr
     variables: Sequence[Variable] = ()
 
+    def __post_init__(self) -> None:
+        self.at = self.result.at  # stays, when a name resolves to a node that is written elsewhere
+
 
 @node
 class Variable(Expr):

@@ -25,15 +25,18 @@ Tensor = TensorType | UnsizedType
 
 @dataclass(eq=False)
 class _Cell:
+    stretches: bool
     solution: Attribute | None = None
     waiting: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Unknown(Data[_Cell], TypeAttribute):
+    """Where two that stretch meet, dims that differ become `?`, as in a list of several sizes."""
+
     name = "relay.unknown"
 
-    def __init__(self, solution: Attribute | None = None) -> None:
-        self.__dict__["data"] = _Cell(solution)
+    def __init__(self, stretches: bool = False) -> None:
+        self.__dict__["data"] = _Cell(stretches)
 
     def __str__(self) -> str:
         return "_"
@@ -113,9 +116,11 @@ class Solver:
 
     def unify(self, a: Attribute, b: Attribute) -> Attribute:
         """The type that covers both. An unknown that meets a `?` later takes it on."""
-        return a if a is b else self._unify(a, b, _Budget(), 0)
+        return a if a is b else self._unify(a, b, _Budget(), 0, False)
 
-    def _unify(self, a: Attribute, b: Attribute, budget: _Budget, depth: int) -> Attribute:
+    def _unify(
+        self, a: Attribute, b: Attribute, budget: _Budget, depth: int, stretch: bool
+    ) -> Attribute:
         budget.spend(depth)
         a, b = _root(a), _root(b)
         if a is b:
@@ -125,12 +130,15 @@ class Solver:
             return self._solve(first, b)
         if isinstance(second, Unknown):
             return self._solve(second, a)
+        stretch = stretch or all(isinstance(s, Unknown) and s.data.stretches for s in (a, b))
         if isinstance(first, Tensor) and isinstance(second, Tensor):
-            joined = _join_tensors(first, second)
+            joined = _join_tensors(first, second, stretch)
         elif isinstance(first, CompoundType) and same_form(first, second):
             assert isinstance(second, CompoundType)
             pairs = zip(first.children, second.children)
-            joined = first.with_children([self._unify(*p, budget, depth + 1) for p in pairs])
+            joined = first.with_children(
+                [self._unify(*p, budget, depth + 1, stretch) for p in pairs]
+            )
         elif first == second:
             joined = first
         else:
@@ -160,12 +168,12 @@ class Solver:
             self._ready.popleft()()
 
 
-def _join_tensors(a: Tensor, b: Tensor) -> Tensor:
+def _join_tensors(a: Tensor, b: Tensor, stretch: bool) -> Tensor:
     if a == b:
         return a
     pairs = list(zip(a.shape, b.shape))
     if (a.dtype, len(a.shape)) != (b.dtype, len(b.shape)):
         raise MismatchError
-    if any(x != y and None not in (x, y) for x, y in pairs):
+    if not stretch and any(x != y and None not in (x, y) for x, y in pairs):
         raise MismatchError
     return unsized((x if x == y else None for x, y in pairs), a.dtype)
