@@ -19,8 +19,6 @@ from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, Tensor
 
-_UNROLL = 4
-
 
 @dataclass(frozen=True)
 class Tile:
@@ -75,9 +73,8 @@ class Tile:
         each_step: Callable[[], None] | None = None,
     ) -> None:
         """Add the product of `depth` elements from each of the `rows` with as much of a panel."""
-        code = panel.code
-
-        def step(k: Value) -> None:
+        # Not unrolled: the loop runs at the peak as it is, and LLVM spills in a longer body.
+        with panel.code.loop(0, depth) as k:
             start = panel + k * self.width
             right = [(start + v * self.lanes).load(self.lanes) for v in range(self.vectors)]
             for row, totals in zip(rows, sums):
@@ -86,14 +83,6 @@ class Tile:
                     total.value = left.multiply_add(vector, total.value)
             if each_step is not None:
                 each_step()
-
-        whole = depth & -_UNROLL
-        with code.loop(0, whole, _UNROLL) as first:
-            for offset in range(_UNROLL):
-                step(first + offset)
-        if not isinstance(depth, int) or depth % _UNROLL:
-            with code.loop(whole, depth) as k:
-                step(k)
 
     def spill(self, sums: Sequence[Sequence[Variable]], out: Pointer, stride: Int) -> None:
         for row, totals in enumerate(sums):
