@@ -116,7 +116,7 @@ class _Node:
 
     def _groups_before(self, sink: "_Node", worst: Fusion, max_size: int) -> "set[_Node] | None":
         """This op's group and those on its paths to the sink, if all of the latter may fuse."""
-        seen, pending = {self, sink}, [self]
+        seen, pending = {self, sink}, list[_Node]((self,))
         while pending:
             for user in pending.pop().users:
                 if user not in seen:

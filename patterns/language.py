@@ -247,7 +247,7 @@ class WildcardPattern(Leaf):
     def redirect_to(self, pattern: Pattern) -> None:
         """Stand for `pattern` from now on. If that contains this wildcard, it is recursive."""
         self.is_leaf = False
-        if self in parts(*checked(pattern)):
+        if self in parts(checked(pattern)[0]):
             self.repeated = (pattern,)
         else:
             self.children = (pattern,)

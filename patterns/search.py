@@ -40,11 +40,11 @@ MOST_STEPS = 1_000_000
 """A search from one root stops with an error after this many steps."""
 
 Check: TypeAlias = Callable[["Match"], object]
-"""Accepts a match with a true value. It vetoes it with a false one, or with a string: the reason."""
+"""Accepts a match with a true value, and vetoes it with a false one or a string: the reason."""
 
 
 class Match:
-    """One way in which a pattern fits. `match[part]` and `match[name]` give what was bound."""
+    """One way that a pattern fits. `match[part]` and `match[name]` give what was bound."""
 
     def __init__(
         self, pattern: Pattern, bound: list[tuple[Pattern, Subject]], roots: Sequence[Subject]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
@@ -114,7 +115,8 @@ def _alone(op: TensorOp) -> ModuleOp:
     hidden = needed.difference(functions.parameter_symbols(main))
     functions.set_names(main, functions.DIMS, sorted(hidden))
     main.attributes[functions.LAZY] = UnitAttr()
-    builder, values = Builder(main.body.block), dict(zip(inputs, main.body.block.args))
+    builder = Builder(main.body.block)
+    values: dict[SSAValue, SSAValue] = dict(zip(inputs, main.body.block.args))
     for value in op.args:
         if isinstance(value.owner, ConstantOp):
             builder.copy(value.owner, values, {})

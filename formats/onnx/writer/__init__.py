@@ -117,7 +117,7 @@ def write_onnx(
     module: ModuleOp,
     path: str | os.PathLike[str],
     function: str = "main",
-    external_data: bool | None = None,
+    external_data: bool = False,
 ) -> None:
     """Write the model. Its weights go to `PATH.data` if asked, and by default if they pass 2 GB."""
     path, exported = Path(path), export(functions.get_function(module, function))

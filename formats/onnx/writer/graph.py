@@ -20,7 +20,7 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx.tensors import element_code
 
-BASE_OPSET = 22
+BASE_OPSET = 21
 """The opset of a model that needs nothing newer."""
 SMALL = 64
 """A constant of more elements is an initializer, even if a function is what uses it."""
@@ -246,7 +246,7 @@ class Graph:
 
 
 class _Signature(NamedTuple):
-    """The type parameter of each input and output of an ONNX op, and the dtypes that each allows."""
+    """The type parameter of each input and output of an ONNX op, and the dtypes it allows."""
 
     inputs: list[str]
     outputs: list[str]

@@ -85,7 +85,7 @@ class Site:
     def length(self, name: str) -> int:
         """The number of entries in an attribute."""
         count = self.size(self.supplied[name]) if name in self.supplied else None
-        return count if isinstance(count, int) else len(getattr(self.spec, name))
+        return count if isinstance(count, int) else len(getattr(self.spec, name) or ())
 
     def size(self, tensor: Tensor) -> Dim:
         return dims.product(tensor.shape)

@@ -1,6 +1,6 @@
 """Symbolic dims as ONNX arithmetic on `Shape`."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import reduce
 from itertools import groupby
 
@@ -10,7 +10,7 @@ from xrelay.dialects.errors import Error
 from xrelay.formats.onnx.writer.graph import Graph, Tensor
 
 
-def note_dims(graph: Graph, tensor: Tensor, names: Iterable[str] | None = None) -> None:
+def note_dims(graph: Graph, tensor: Tensor, names: Container[str | None] | None = None) -> None:
     """Let later nodes read dims off the tensor: all of them, or these symbols."""
     for axis, dim in enumerate(tensor.known_shape or ()):
         if isinstance(dim, Expr) and (names is None or dims.symbol_name(dim) in names):

@@ -1,4 +1,4 @@
-"""Walks a module's functions: calls become ONNX functions, `if` an `If`, tail recursion a `Loop`."""
+"""Exports a function: calls stay calls, `if` becomes `If`, and tail recursion `Loop`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -199,7 +199,7 @@ class FunctionWriter:
     # Loops
 
     def _loop(self, graph: Graph, initial: list[Tensor]) -> list[Tensor]:
-        """The loop carries the parameters, and the results, which are empty until the last round."""
+        """The loop carries the parameters, and results that are empty until the last round."""
         ranks = [(each.dtype, each.rank) for each in initial]
         ranks += [(t.dtype, len(t.shape)) for t in _leaf_types(self.source.function_type.outputs)]
         with Graph(self.model) as body:

@@ -109,7 +109,7 @@ def transposed(site: Site, spec: TransposedConvolution, *operands: Tensor) -> Te
     return _exactly(site.transpose(result, inverse(of_result)), operands[0])
 
 
-def _pool_attributes(spec: Pool, windows: Sequence[Window]) -> dict[str, Any] | None:
+def _pool_attributes(site: Site, spec: Pool, windows: Sequence[Window]) -> dict[str, Any] | None:
     """None where ONNX's own padding would not do, or where runtimes refuse it."""
     pads: list[Any] = _declared_pads(windows)
     if not dims.is_static(sum(pads, ())):
@@ -122,6 +122,8 @@ def _pool_attributes(spec: Pool, windows: Sequence[Window]) -> dict[str, Any] | 
         last_starts = (((w.count - 1) * w.stride, w.size + w.before - 1) for w in windows)
         if not all(dims.proves_le(*pair) for pair in last_starts):
             return None
+    elif rounds_up:  # the first opset whose shape rule drops that window
+        site.graph.model.opset = max(site.graph.model.opset, 22)
     return _geometry(windows, pads) | {"ceil_mode": rounds_up or None}
 
 
@@ -133,7 +135,7 @@ def _full_pads(windows: Sequence[Window]) -> list[tuple[Dim, Dim]]:
 def max_pool(site: Site, spec: MaxPool, x: Tensor) -> Sequence[Tensor]:
     x = site.transpose(x, spec.permutation)
     windows = spec.windows(ShapeRules(conditional=True), x.shape)
-    options = _pool_attributes(spec, windows)
+    options = _pool_attributes(site, spec, windows)
     if options is None:
         if spec.return_indices:
             raise Error("ONNX has no indices for windows that start in the padding")
@@ -148,7 +150,7 @@ def max_pool(site: Site, spec: MaxPool, x: Tensor) -> Sequence[Tensor]:
 def avg_pool(site: Site, spec: AvgPool, x: Tensor) -> Tensor:
     x = site.transpose(x, spec.permutation)
     windows = spec.windows(ShapeRules(conditional=True), x.shape)
-    if (options := _pool_attributes(spec, windows)) is not None:
+    if (options := _pool_attributes(site, spec, windows)) is not None:
         result = site.op("AveragePool", x, count_include_pad=spec.count_include_pad, **options)
         return site.transpose(result, inverse(spec.permutation))
 

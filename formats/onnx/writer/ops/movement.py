@@ -6,7 +6,6 @@ from typing import Any
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import FLOAT
-from xrelay.dialects.errors import Error
 from xrelay.dialects.ops import blocks, creation, movement, padding, reshape
 from xrelay.dialects.ops.windows import inverse, layout_permutation
 from xrelay.dialects.rules import ShapeRules
@@ -81,21 +80,29 @@ def strided_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
 
 
 def _runtime_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
-    begin, end, axes, strides = map(site.argument, ("begin", "end", "axes", "strides"))
-    assert begin is not None and end is not None
-    counts = {site.length(name) for name in ("begin", "end", "strides") if getattr(spec, name)}
-    if len(counts) > 1:
-        raise Error("ONNX needs as many entries in 'begin' as in 'end' and 'strides'")
+    count, axes = max(site.length("begin"), site.length("end")), site.argument("axes")
+
+    def extended(name: str, defaults: Tensor) -> Tensor:
+        given, length = site.argument(name), site.length(name)
+        if given is None or length == count:
+            return given or defaults
+        if length > count:
+            return site.slice(given, 0, 0, count)
+        return site.op("Concat", given, site.slice(defaults, 0, length, count), axis=0)
+
+    strides = extended("strides", site.constant([1] * count, "int64"))
+    begin = extended("begin", site.op("Where", strides < 0, -1, 0))
+    end = extended("end", site.op("Where", strides < 0, -(2**63), 2**62))
     if spec.slice_mode == "clamp":
         return site.op("Slice", x, begin, end, axes, strides)
-    sizes = site.op("Gather", site.op("Shape", x), axes or list(range(site.length("begin"))))
+    sizes = site.op("Gather", site.op("Shape", x), axes or list(range(count)))
     start = site.where(begin < 0, begin + sizes, begin)
     if spec.slice_mode == "size":
         start = site.op("Min", site.op("Max", start, 0), sizes)
         stop = site.where(end < 0, sizes, start + site.op("Min", end, sizes))
         return site.op("Slice", x, start, stop, axes)
-    if strides is not None:  # Python gives nothing from before the data, and ONNX one element
-        end = site.where(site.op("And", strides < 0, start < 0), 0, end)
+    # A backward slice from before the data is empty in Python, and has one element in ONNX.
+    end = site.where(site.op("And", strides < 0, start < 0), 0, end)
     return site.op("Slice", x, begin, end, axes, strides)
 
 

@@ -1,0 +1,99 @@
+// RUN: xrelay-opt %s -p fuse-ops --split-input-file | filecheck %s
+// RUN: xrelay-opt %s -p 'fuse-ops{max_size=2}' --split-input-file | filecheck %s --check-prefix=PAIRS
+
+// Only scalar constants move in.
+// CHECK-LABEL: @chain
+// CHECK-NEXT:    %[[V:.*]] = relay.constant [1.0, 2.0]
+// CHECK-NEXT:    relay.call @fused_add_exp_multiply_squeeze(%x, %[[V]])
+// CHECK:       @fused_add_exp_multiply_squeeze({{.*}}relay.primitive
+// CHECK-NEXT:    relay.constant 3.0
+// PAIRS-LABEL: @chain
+// PAIRS:         relay.call @fused_add_exp(
+// PAIRS-NEXT:    relay.call @fused_multiply_squeeze(
+!v = !relay.tensor<[2], f32>
+func.func @chain(%x: !relay.tensor<[1, 2], f32>) -> !v {
+  %v = relay.constant [1.0, 2.0] : !v
+  %s = relay.constant 3.0 : !relay.tensor<[], f32>
+  %0 = relay.add(%x, %v)
+  %1 = relay.exp(%0)
+  %2 = relay.multiply(%1, %s)
+  %3 = relay.squeeze(%2)
+  func.return %3 : !v
+}
+
+// -----
+// An anchor takes the diamond after it, but not the op before it nor the transpose.
+// CHECK-LABEL: @anchor
+// CHECK-NEXT:    relay.call @fused_negative(
+// CHECK-NEXT:    relay.call @fused_nn_matmul_exp_tanh_add(
+// CHECK-NEXT:    relay.call @fused_transpose(
+!m = !relay.tensor<[n, n], f32>
+func.func @anchor(%x: !m) -> !m {
+  %0 = relay.negative(%x)
+  %1 = relay.nn.matmul(%0, %x)
+  %2 = relay.exp(%1)
+  %3 = relay.tanh(%1)
+  %4 = relay.add(%2, %3)
+  %5 = relay.transpose(%4)
+  func.return %5 : !m
+}
+
+// -----
+// CHECK-LABEL: @one_anchor_in_a_group
+// CHECK-NEXT:    relay.call @fused_nn_dense(
+// CHECK-NEXT:    relay.call @fused_nn_matmul_add(
+!m = !relay.tensor<[2, 2], f32>
+func.func @one_anchor_in_a_group(%x: !m) -> !m {
+  %0 = relay.nn.matmul(%x, %x)
+  %1 = relay.nn.dense(%x, %x)
+  %2 = relay.add(%0, %1)
+  func.return %2 : !m
+}
+
+// -----
+// CHECK-LABEL: @stretched_anchor
+// CHECK-NEXT:    relay.call @fused_nn_matmul(
+// CHECK-NEXT:    relay.call @fused_add(
+!m = !relay.tensor<[2, 2], f32>
+func.func @stretched_anchor(%x: !m, %v: !relay.tensor<[2], f32>) -> !m {
+  %0 = relay.nn.matmul(%x, %v)
+  %1 = relay.add(%0, %x)
+  func.return %1 : !m
+}
+
+// -----
+// CHECK-LABEL: @reductions_never_fuse_forward
+// CHECK-NEXT:    relay.call @fused_exp_sum(
+// CHECK-NEXT:    relay.call @fused_log(
+func.func @reductions_never_fuse_forward(%x: !relay.tensor<[n], f32>) -> !relay.tensor<[], f32> {
+  %0 = relay.exp(%x)
+  %1 = relay.sum(%0)
+  %2 = relay.log(%1)
+  func.return %2 : !relay.tensor<[], f32>
+}
+
+// -----
+// CHECK-LABEL: @results_that_meet_again
+// CHECK-NEXT:    relay.call @fused_split_sigmoid_multiply(
+// CHECK-NEXT:    func.return
+func.func @results_that_meet_again(%x: !relay.tensor<[4], f32>) -> !relay.tensor<[2], f32> {
+  %0, %1 = relay.split(%x) {indices_or_sections = 2}
+  %2 = relay.sigmoid(%0)
+  %3 = relay.multiply(%2, %1)
+  func.return %3 : !relay.tensor<[2], f32>
+}
+
+// -----
+// CHECK-LABEL: @barriers
+// CHECK-NEXT:    %[[E:.*]] = relay.call @fused_exp(
+// CHECK-NEXT:    relay.call @fused_tanh(%[[E]])
+// CHECK-NEXT:    relay.call @fused_annotation_stop_fusion(
+// CHECK-NEXT:    relay.call @fused_abs(
+!v = !relay.tensor<[2], f32>
+func.func @barriers(%x: !v) -> (!v, !v) {
+  %escapes = relay.exp(%x)
+  %0 = relay.tanh(%escapes)
+  %1 = relay.annotation.stop_fusion(%0)
+  %2 = relay.abs(%1)
+  func.return %escapes, %2 : !v, !v
+}
