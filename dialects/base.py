@@ -53,6 +53,9 @@ class RelayOp(Operation, metaclass=_PlainChecks):
     region_count: ClassVar[int | None] = 0
     """None for any number."""
 
+    # By identity, as in xDSL, but without a Python call for each look-up in a dict.
+    __hash__ = object.__hash__
+
     def __init_subclass__(cls) -> None:
         if "name" in cls.__dict__:
             OPS[cls.name] = cls
