@@ -17,7 +17,7 @@ from xrelay.passes.annotate_target import AnnotateTarget
 from xrelay.passes.levels import BlockGraphs
 from xrelay.passes.merge_compiler_regions import merge_regions
 from xrelay.passes.merge_composite import MergeComposite
-from xrelay.passes.partition_graph import PartitionGraph
+from xrelay.passes.partition_graph import outline_regions
 from xrelay.passes.report import Report
 from xrelay.passes.report_missing import Survey
 from xrelay.passes.rewriting import paused_collector
@@ -45,6 +45,7 @@ def partition(
     surveys: list[Survey] = []
     refusals: dict[Operation, dict[str, str]] = {}
     with paused_collector(), nesting_room():
+        placement.clear_all(module)
         for target in resolved:
             try:
                 MergeComposite((target,)).run(module)
@@ -52,14 +53,13 @@ def partition(
                 graphs = BlockGraphs()
                 surveys.append(Survey(module, target.name, graphs))
                 merge_regions(module, target, graphs)
-            except Error:  # from one of the target's hooks; a later attempt must start clean
-                for op in placement.marked_ops(module):
-                    placement.clear(op)
+            except Error:  # from one of the target's hooks; the module must stay usable
+                placement.clear_all(module)
                 raise
             for op in placement.marked_ops(module):
                 if reasons := placement.refusals(op):
                     refusals.setdefault(op, {}).update(reasons)
-            PartitionGraph((target,)).run(module)
+            outline_regions(module, (target,))
         return Report(module, refusals, surveys, sizes)
 
 
@@ -81,9 +81,10 @@ def export_regions(module: ModuleOp, folder: str | os.PathLike[str]) -> list[Pat
 
 def resolve_targets(targets: TargetLike | Iterable[TargetLike]) -> tuple[Target, ...]:
     """Targets in order of priority, from `Target`s, registered names and paths of TOML files."""
-    several = isinstance(targets, Iterable) and not isinstance(targets, str)
+    if isinstance(targets, str) or not isinstance(targets, Iterable):
+        targets = [targets]
     resolved: dict[str, Target] = {}
-    for target in map(_resolve, targets if several else [targets]):
+    for target in map(_resolve, targets):
         if resolved.setdefault(target.name, target) is not target:
             raise Error(f"two targets are named '{target.name}'")
     return tuple(resolved.values())

@@ -105,7 +105,7 @@ class _Drawing:
     def function(self, function: FuncOp) -> None:
         block = function.body.block
         names = functions.input_names(function)
-        producers = {arg: [self._port(name)] for arg, name in zip(block.args, names)}
+        producers: Producers = {arg: [self._port(name)] for arg, name in zip(block.args, names)}
         self.block(block, producers)
         for value, name in zip(functions.returned(block), functions.output_names(function)):
             self.edges([value], producers, self._port(name))
@@ -137,7 +137,7 @@ class _Drawing:
     def _region(self, call: CallOp, target: str, producers: Producers) -> None:
         line, fill = self._colors.setdefault(target, _PALETTE[len(self._colors) % len(_PALETTE)])
         body, host_style = call.callee.body.block, self._node_style
-        inner = {arg: producers.get(value, []) for arg, value in zip(body.args, call.args)}
+        inner: Producers = {arg: producers.get(v, []) for arg, v in zip(body.args, call.args)}
         self._node_style = {"color": line, "fillcolor": "white"}
         look = {"style": "rounded,filled", "color": line, "fontcolor": line, "fillcolor": fill}
         with self.box(call.callee_name, **look):

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation
 from xrelay.dialects.errors import short_name
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.uses import live_ops
-from xrelay.passes.placement import TARGET, BlockPattern, can_offload, composite_of, refuse
+from xrelay.passes.placement import TARGET, BlockPattern, composite_of, refuse
 from xrelay.passes.quantized_units import quantized_units
 from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.target import Target
@@ -25,11 +25,14 @@ class Annotate(BlockPattern):
 
     def rewrite_block(self, block: Block) -> None:
         live = set(live_ops(block))
-        reasons = {
-            op: self._refusal(op) if op in live else UNREAD
-            for op in block.ops
-            if TARGET not in op.attributes and can_offload(op)
-        }
+        reasons: dict[Operation, str | None] = {}
+        for op in block.ops:
+            if TARGET in op.attributes:
+                continue
+            if isinstance(op, TensorOp):
+                reasons[op] = self.target.refusal(op) if op in live else UNREAD
+            elif (composite := composite_of(op)) is not None:
+                reasons[op] = self._composite_refusal(composite) if op in live else UNREAD
         for unit in quantized_units(reasons):
             if blocker := next((op for op in unit if reasons.get(op)), None):
                 reason = f"{IN_UNIT} {short_name(blocker)}: {reasons[blocker]}"
@@ -41,10 +44,7 @@ class Annotate(BlockPattern):
             else:
                 refuse(op, name.data, reason)
 
-    def _refusal(self, op: Operation) -> str | None:
-        if isinstance(op, TensorOp):
-            return self.target.refusal(op)
-        composite = composite_of(op) or ""
+    def _composite_refusal(self, composite: str) -> str | None:
         return None if self.target.owns(composite) else f"{self.target.name} has no {composite}"
 
 

@@ -1,7 +1,7 @@
 """partition-graph: move each region into a function of its own, marked with its target."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -35,6 +35,14 @@ def _free_names(module: ModuleOp, target: Target) -> Iterator[str]:
     return (name for number in count() if (name := f"{stem}_{number}") not in used)
 
 
+def outline_regions(module: ModuleOp, targets: Sequence[Target]) -> None:
+    marked = placement.marked_ops(module)
+    for target in placement.with_named(targets, marked):
+        OutlineGroups(partial(find_regions, target, _free_names(module, target))).apply(module)
+    for op in marked:
+        placement.clear(op)
+
+
 @dataclass(frozen=True)
 class PartitionGraph(RelayPass):
     """Outline each region as a function with the attribute `relay.compiler`."""
@@ -43,9 +51,5 @@ class PartitionGraph(RelayPass):
     targets: tuple[Target, ...] = ()
 
     def run(self, module: ModuleOp) -> None:
-        marked = placement.marked_ops(module)
-        placement.check_marks(marked)
-        for target in placement.with_named(self.targets, marked):
-            OutlineGroups(partial(find_regions, target, _free_names(module, target))).apply(module)
-        for op in marked:
-            placement.clear(op)
+        placement.check_marks(placement.marked_ops(module))
+        outline_regions(module, self.targets)

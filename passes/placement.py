@@ -115,3 +115,8 @@ def _reasons(*entries: tuple[str, str]) -> Attribute:
 def clear(op: Operation) -> None:
     for name in (TARGET, REGION, REFUSED):
         op.attributes.pop(name, None)
+
+
+def clear_all(module: ModuleOp) -> None:
+    for op in marked_ops(module):
+        clear(op)

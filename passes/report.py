@@ -60,13 +60,15 @@ class Report:
         self._regions: list[tuple[str, str, Workload]] = []
         self._fallbacks: list[tuple[str, Attribute, str, Mapping[str, str] | str]] = []
         host: list[Operation] = []
+        first = surveys[0].target if surveys else None
         for op in (op for block in placement.open_blocks(module) for op in block.ops):
             if isinstance(op, ConstantOp | GuardOp):
                 continue
             if target := placement.region_target(op):
                 assert isinstance(op, CallOp)
                 self._regions.append((op.callee_name, target, Workload([op], sizes)))
-                self._note_fallbacks(op, target, refusals)
+                if target != first:
+                    self._note_fallbacks(op, target, refusals)
             elif op.next_op is not None or not op.has_trait(IsTerminator):
                 host.append(op)
                 self._fallbacks.append((_name(op), op.location, HOST, refusals.get(op) or _why(op)))
@@ -75,10 +77,10 @@ class Report:
 
     def _note_fallbacks(self, call: CallOp, target: str, refusals: Refusals) -> None:
         for op in call.callee.body.block.ops:
-            if isinstance(op, CallOp):
-                self._note_fallbacks(op, target, refusals)
-            elif reasons := refusals.get(op):
+            if reasons := refusals.get(op):
                 self._fallbacks.append((_name(op), op.location, target, reasons))
+            elif isinstance(op, CallOp):
+                self._note_fallbacks(op, target, refusals)
 
     @cached_property
     def flops(self) -> int:

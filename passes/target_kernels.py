@@ -16,7 +16,7 @@ from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error, short_name
 from xrelay.dialects.tensor_op import TensorOp
-from xrelay.dialects.types import describe_type, tensor_type
+from xrelay.dialects.types import TensorType, describe_type, describe_types
 from xrelay.passes.placement import composite_of
 from xrelay.passes.target import Target, describe_exception
 from xrelay.runtime.arguments import read_sizes
@@ -117,7 +117,10 @@ class RegionKernel:
     def __init__(self, target: Target, function: FuncOp, options: Mapping[str, Any] | None) -> None:
         assert target.build is not None
         self.target, self.name = target, function.sym_name.data
-        self._types = [tensor_type(value) for value in functions.returned(function.body.block)]
+        outputs = function.function_type.outputs.data
+        self._types = [each for each in outputs if isinstance(each, TensorType)]
+        if len(self._types) < len(outputs):
+            raise self.error(f"a back end can give only tensors, not ({describe_types(outputs)})")
         self._dtypes = [numpy_dtype(each.dtype) for each in self._types]
         self._last: tuple[Mapping[str, int] | None, list[tuple[Any, np.dtype]]] = None, []
         try:

@@ -1,4 +1,8 @@
-// RUN: xrelay-opt %s -p merge-composite,annotate-target,merge-compiler-regions,partition-graph --accelerator %S/Inputs/partition_a.toml --accelerator %S/Inputs/partition_b.toml --split-input-file | filecheck %s --implicit-check-not=relay.target --implicit-check-not=relay.refused
+// RUN: xrelay-opt %s -p merge-composite,annotate-target,merge-compiler-regions,partition-graph --accelerator %S/Inputs/partition_a.toml --accelerator %S/Inputs/partition_b.toml --split-input-file > %t
+// RUN: filecheck %s < %t
+// RUN: filecheck %s --check-prefix=CLEAN < %t
+
+// CLEAN-NOT: relay.{{target|region|refused}}
 
 !v = !relay.tensor<[2], f32>
 
