@@ -168,6 +168,9 @@ class Cursor:
             return pointer.load()
         stride = load.index.strides[self.axis]
         low, high = dims.bounds(stride)
+        if pointer.address.lanes == 1 and self.count is None and (low < 0 or high > 1):
+            step = kernel.size(stride)
+            return kernel.pack([(pointer + step * lane).load() for lane in range(self.lanes)])
         if pointer.address.lanes > 1 or low < 0 or high > 1:
             return (pointer + self._spread(load.index)).load(mask=self.mask)
         if stride == 1:

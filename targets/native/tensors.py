@@ -279,6 +279,12 @@ class Tensor(Space):
         leader = max(whole, key=lambda each: (each.buffer.array is None, each.buffer.serial))
         return memory_order(leader.index.strides)
 
+    @property
+    def is_column_major(self) -> bool:
+        """Whether neighbours in memory lie along the last axis but one, and not along the last."""
+        steps = [e.index.strides[-2:] for e in nodes.loads(self.node) if e.is_strided]
+        return any(a == 1 and b != 0 for a, b in steps) and all(b != 1 for _, b in steps)
+
     def cast(self, dtype: str) -> Tensor:
         if dtype == self.dtype:
             return self

@@ -14,7 +14,7 @@ from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel, derive
 from xrelay.targets.native.kernels.loops import ceildiv
 from xrelay.targets.native.kernels.matmul import Product
-from xrelay.targets.native.kernels.rows import Passes
+from xrelay.targets.native.kernels.rows import Passes, RowGroup
 from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.llvm.values import Int, Pointer
 from xrelay.targets.native.nodes import Buffer, Load
@@ -71,7 +71,8 @@ class Attention(Product):
 
 def _pack_all(kernel: Kernel, tile: Tile, matrices: Tensor, batch: list[Int]) -> Pointer:
     *_, depth, columns = matrices.shape
-    panels = kernel.scratch(tile.dtype, tile.panels(columns) * tile.width * depth)
+    room = tile.panels(columns) * tile.width * depth + tile.panel_room(0)
+    panels = kernel.scratch(tile.dtype, room)
     with kernel.loop(0, kernel.size(columns), tile.width) as column:
         tile.pack(kernel, matrices, batch, column, panels + column * kernel.size(depth))
     return panels
@@ -112,11 +113,10 @@ def _emit(
         with kernel.loop(0, size(keys), first.width) as key:
             panel, out = key_panels + key * size(depth), (score_rows + key, stride)
             first.multiply(kernel, taken, size(depth), (query_rows, query_stride), panel, out)
-        with kernel.loop(0, taken) as offset:
-            line = score_rows + offset * stride
-            _, last_pass = passes.along(kernel, [*position, row + offset], {read: line})
-            for cursor in last_pass:
-                (line + cursor.position[-1]).store(cursor.vector(passes.last[0]))
+        group = RowGroup(taken, height, lambda offset: [*position, row + offset])
+        for offset, cursor in passes.along(kernel, group, {read: (score_rows, stride)}):
+            place = score_rows + (offset * stride + cursor.position[-1])
+            place.store(cursor.vector(passes.last[0]))
         with kernel.loop(0, size(columns), second.width) as column:
             panel = value_panels + column * size(keys)
             second.multiply(kernel, taken, size(keys), (score_rows, stride), panel, sums)

@@ -10,7 +10,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel, derive
-from xrelay.targets.native.llvm.values import Int
+from xrelay.targets.native.llvm.values import Int, Value
 from xrelay.targets.native.run.table import Size
 from xrelay.targets.native.tensors import Assignment, Tensor
 
@@ -57,16 +57,25 @@ class Share:
         self.tasks: Size = self._shares.tasks
 
     @contextmanager
-    def rows(self) -> Iterator[tuple[list[Int], tuple[Int, Int]]]:
-        """A loop over this task's rows. Gives a row's position, and the span of its columns."""
+    def groups(self, size: int) -> Iterator[tuple[Value, Int, tuple[Int, Int]]]:
+        """A loop over this task's rows, so many at a time.
+
+        Gives the number of the first, their count, and the span of their columns.
+        """
         kernel, shares = self._kernel, self._shares
         rows, chunks, columns = map(kernel.argument, shares[1:])
         block, chunk = kernel.task // chunks, kernel.task % chunks
         start, first = chunk * columns, block * rows
         span = start, kernel.minimum(start + columns, kernel.size(self._columns))
         end = kernel.minimum(first + rows, kernel.argument(dims.product(self._outer)))
-        with kernel.loop(first, end) as row:
-            yield kernel.unravel(row, self._outer), span
+        with kernel.loop(first, end, size) as row:
+            yield row, 1 if size == 1 else kernel.minimum(end - row, size), span
+
+    @contextmanager
+    def rows(self) -> Iterator[tuple[list[Int], tuple[Int, Int]]]:
+        """A loop over this task's rows. Gives a row's position, and the span of its columns."""
+        with self.groups(1) as (row, _, span):
+            yield self._kernel.unravel(row, self._outer), span
 
 
 def _each_vector(

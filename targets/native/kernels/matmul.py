@@ -85,7 +85,7 @@ class Product(Producer):
         with kernel.loop(first_panel, first_panel + run) as number:
             column = number * tile.width
             if weights is None:
-                panel = kernel.scratch(self.dtype, depth * tile.width)
+                panel = kernel.scratch(self.dtype, tile.panel_room(depth))
                 tile.pack(kernel, right, position, column, panel)
             else:
                 panel = kernel.address(tile.pack_constant(plan, weights)) + column * length

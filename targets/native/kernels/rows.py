@@ -25,6 +25,8 @@ from xrelay.targets.native.tensors import Assignment, Space, Tensor, dense_strid
 _WORTH_SAVING = 4
 """The cost from which a value that two passes need is saved rather than computed again."""
 _LONGEST_SAVED_ROW = 1 << 16
+_GROUP_ELEMENTS = 512
+"""Short rows are taken in groups of about so many elements."""
 
 
 class Fold(NamedTuple):
@@ -69,6 +71,17 @@ def reduce(plan: Plan, tensor: Tensor, axes: Sequence[int], fold: Fold) -> Tenso
     shape = tuple(tensor.shape[axis] for axis in outer)
     result = plan.pending(Reduction(fold, tensor.transpose(order), shape, tensor.dtype))
     return result.insert_axes(len(outer), (1,) * len(axes)).transpose(inverse(order))
+
+
+class RowGroup(NamedTuple):
+    count: Int
+    most: int
+    position: Callable[[Value], Sequence[Int]]
+    """From a row's number in the group."""
+
+
+Lines = tuple[Pointer, Int]
+"""A row of memory for each row of a group: the first, and their stride."""
 
 
 class Passes:
@@ -128,38 +141,77 @@ class Passes:
         return not along and any(typical(each[across]) == 1 for each in strides)
 
     def along(
-        self, kernel: Kernel, position: Sequence[Int], given: Mapping[Node, Pointer] | None = None
-    ) -> tuple[Cursor, Iterator[Cursor]]:
-        """Reduce one row with vectors along it. Gives a cursor at its start, and the last pass.
+        self,
+        kernel: Kernel,
+        group: RowGroup,
+        given: Mapping[Node, Lines] | None = None,
+        spans_rows: bool = True,
+    ) -> Iterator[tuple[Value, Cursor]]:
+        """Reduce a group of rows, with vectors along them. Yields the last pass, and its row.
 
-        `given` are nodes that lie in rows of memory, as in `Cursor.rows`.
+        Each pass goes over the whole group, so that one row's latency hides behind the next's
+        work. `given` are nodes that lie in memory, which the passes may overwrite.
         """
         space, extent = self.space, self.space.shape[-1]
-        lanes, rows = kernel.width(extent), dict(given or {})
-        start = Cursor(kernel, [*position, *(0,) * (space.rank - self.outer)], rows=rows)
+        lanes, lines = kernel.width(extent), dict(given or {})
+        totals: dict[Node, Pointer] = {}
+
+        def start_of(offset: Value) -> Cursor:
+            position = [*group.position(offset), *(0,) * (space.rank - self.outer)]
+            known = {read: (each + offset).load() for read, each in totals.items()}
+            rows = {node: first + offset * stride for node, (first, stride) in lines.items()}
+            return Cursor(kernel, position, known=known, rows=rows)
+
         bodies = [body for _, body, _ in self.reductions] + [self.last[0]]
         for number, (fold, body, read) in enumerate(self.reductions):
-            saved = {
-                node: kernel.scratch(node.dtype, extent + lanes)
-                for node in self._worth_saving(body, bodies[number + 1 :], rows)
-            }
-            total = kernel.variable(kernel.constant(fold.identity, body.dtype, lanes))
-            for cursor in self._sweep(start, body, lanes):
-                value, mask = cursor.vector(body), cursor.mask
-                value = value if mask is None else mask.select(value, fold.identity)
-                total.value = fold.combine(total.value, value)
-                for node, row in saved.items():
-                    (row + cursor.position[-1]).store(cursor.vector(node))
-            rows.update(saved)
-            start.known[read] = total.value.fold(fold.combine)
-        return start, self._sweep(start, self.last[0], lanes)
+            saved = self._save(kernel, body, bodies[number + 1 :], lines, group.most, lanes)
+            results = kernel.stack(body.dtype, group.most)
+            with kernel.loop(0, group.count) as offset:
+                total = kernel.variable(kernel.constant(fold.identity, body.dtype, lanes))
+                for cursor in self._sweep(start_of(offset), body, lanes):
+                    value, mask = cursor.vector(body), cursor.mask
+                    value = value if mask is None else mask.select(value, fold.identity)
+                    total.value = fold.combine(total.value, value)
+                    for node, (first, stride) in saved.items():
+                        (first + (offset * stride + cursor.position[-1])).store(cursor.vector(node))
+                (results + offset).store(total.value.fold(fold.combine))
+            overwritten = [first for first, _ in saved.values()]
+            lines = {n: at for n, at in lines.items() if at[0] not in overwritten} | saved
+            totals[read] = results
+        with kernel.loop(0, group.count) as offset:
+            start = start_of(offset)
+            for cursor in self._sweep(start, self.last[0], lanes) if spans_rows else [start]:
+                yield offset, cursor
+
+    def _save(
+        self,
+        kernel: Kernel,
+        body: Node,
+        later: Sequence[Node],
+        lines: Mapping[Node, Lines],
+        rows: int,
+        lanes: int,
+    ) -> dict[Node, Lines]:
+        """Memory for what this pass computes and later ones need: that of a spent node, if any."""
+        wanted = self._worth_saving(body, later, lines)
+        needed = nodes.walk(later, lambda node: node in lines or node in wanted)
+        spent = [node for node in lines if node not in needed]
+        stride = (self.space.shape[-1] // lanes + 1) * lanes
+        saved: dict[Node, Lines] = {}
+        for node in wanted:
+            if old := next((each for each in spent if each.dtype == node.dtype), None):
+                spent.remove(old)
+                saved[node] = lines[old]
+            else:
+                saved[node] = kernel.scratch(node.dtype, rows * stride), kernel.size(stride)
+        return saved
 
     def _sweep(self, start: Cursor, root: Node, lanes: int) -> Iterator[Cursor]:
         for row in _inner_loops(start, self.space.shape, range(self.outer, self.space.rank - 1)):
             yield from row.sweep((root,), self.space.rank - 1, self.space.shape[-1], lanes)
 
     def _worth_saving(
-        self, body: Node, later: Sequence[Node], rows: Mapping[Node, Pointer]
+        self, body: Node, later: Sequence[Node], rows: Mapping[Node, Lines]
     ) -> list[Node]:
         axis = self.space.rank - 1
         if axis != self.outer or typical(self.space.shape[axis]) > _LONGEST_SAVED_ROW:
@@ -188,20 +240,21 @@ def _inner_loops(start: Cursor, shape: Shape, axes: range) -> Iterator[Cursor]:
         yield cursor
 
 
-def _write(passes: Passes, cursors: Iterator[Cursor] | Sequence[Cursor]) -> None:
+def _write(passes: Passes, cursor: Cursor) -> None:
     value, target = passes.last
     assert isinstance(target, Load)
-    for cursor in cursors:
-        cursor.store(target, cursor.value(value))
+    cursor.store(target, cursor.value(value))
 
 
 def _emit_along(plan: Plan, passes: Passes, spans_rows: bool) -> None:
     kernel, shape = Kernel(plan.cpu), passes.space.shape
-    row_cost = (dims.product(shape[passes.outer :]) + 16) * passes.cost
-    share = Share(plan, kernel, shape[: passes.outer], 1, row_cost)
-    with share.rows() as (position, _):
-        start, last_pass = passes.along(kernel, position)
-        _write(passes, last_pass if spans_rows else [start])
+    outer, length = shape[: passes.outer], dims.product(shape[passes.outer :])
+    most = min(max(_GROUP_ELEMENTS // max(typical(length), 1), 1), 8)
+    share = Share(plan, kernel, outer, 1, (length + 16) * passes.cost)
+    with share.groups(most) as (first, count, _):
+        group = RowGroup(count, most, lambda offset: kernel.unravel(first + offset, outer))
+        for _, cursor in passes.along(kernel, group, spans_rows=spans_rows):
+            _write(passes, cursor)
     plan.launch(kernel, share.tasks, "rows")
 
 
@@ -220,5 +273,6 @@ def _emit_across(plan: Plan, passes: Passes, spans_rows: bool) -> None:
                 for cursor in _inner_loops(start, shape, inner):
                     total.value = fold.combine(total.value, cursor.vector(body))
                 start.known[read] = total.value
-            _write(passes, _inner_loops(start, shape, inner) if spans_rows else [start])
+            for cursor in _inner_loops(start, shape, inner) if spans_rows else [start]:
+                _write(passes, cursor)
     plan.launch(kernel, share.tasks, "columns")

@@ -13,7 +13,7 @@ from xrelay.targets.native.kernel import Cursor, Kernel
 from xrelay.targets.native.kernels.loops import ceildiv
 from xrelay.targets.native.llvm.code import Code, Variable
 from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.llvm.values import Int, Pointer, Value, transposed
 from xrelay.targets.native.nodes import Buffer, Load
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.run.memory import CACHE_LINE
@@ -128,8 +128,14 @@ class Tile:
     def pack(
         self, kernel: Kernel, matrices: Tensor, batch: Sequence[Int], column: Int, panel: Pointer
     ) -> None:
-        """Copy the panel that starts at a column of one of the [..., depth, columns] matrices."""
+        """Copy the panel that starts at a column of one of the [..., depth, columns] matrices.
+
+        It may write as far as `panel_room` past the start.
+        """
         *_, depth, columns = matrices.shape
+        if matrices.is_column_major:
+            self._pack_transposing(kernel, matrices, batch, column, panel)
+            return
         end = kernel.minimum(column + self.width, kernel.size(columns))
         with kernel.loop(0, kernel.size(depth)) as k:
             row = panel + k * self.width
@@ -139,6 +145,27 @@ class Tile:
             axis = matrices.rank - 1
             for cursor in start.sweep(matrices.roots, axis, columns, self.lanes, (column, end)):
                 (row + (cursor.position[-1] - column)).store(cursor.vector(matrices.node))
+
+    def panel_room(self, depth: Dim) -> Dim:
+        return (depth + self.lanes) * self.width
+
+    def _pack_transposing(
+        self, kernel: Kernel, matrices: Tensor, batch: Sequence[Int], column: Int, panel: Pointer
+    ) -> None:
+        """Squares are read by columns, and turned in registers. The last column repeats."""
+        (*_, depth, columns), lanes = matrices.shape, self.lanes
+        square = kernel.stack(self.dtype, lanes * lanes)
+        with kernel.loop(0, self.width, lanes) as left:
+            start = Cursor(kernel, [*batch, 0, 0])
+            for cursor in start.sweep((), matrices.rank - 2, depth, lanes):
+                with kernel.loop(0, lanes) as lane:
+                    at = kernel.minimum(left + lane + column, kernel.size(columns - 1))
+                    vector = cursor.moved(matrices.rank - 1, at).vector(matrices.node)
+                    (square + lane * lanes).store(vector)
+                corner = panel + (left + cursor.position[-2] * self.width)
+                turned = transposed([(square + i * lanes).load(lanes) for i in range(lanes)])
+                for index, row in enumerate(turned):
+                    (corner + index * self.width).store(row)
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
@@ -200,6 +200,19 @@ class Value:
         if self.lanes == 1:
             return self
         return self.code.assign(self.dtype, 1, f"extractelement {self}, i32 {index}")
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """A square of vectors, by swapping ever larger blocks across its diagonal."""
+    rows, lanes, size = list(rows), len(rows), 1
+    while size < lanes:
+        upper = [lane + lanes - size if lane & size else lane for lane in range(lanes)]
+        lower = [lane + lanes if lane & size else lane + size for lane in range(lanes)]
+        for index in (index for index in range(lanes) if not index & size):
+            a, b = rows[index], rows[index + size]
+            rows[index], rows[index + size] = a.shuffle(upper, b), a.shuffle(lower, b)
+        size *= 2
+    return rows
 
 
 class Pointer:

@@ -10,15 +10,14 @@ from xrelay.targets.native.llvm.values import Value
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814601)
 _ERF = (
-    (1.1283791, 0.1904074, 0.05274885, 0.0037656582, 0.00028488392, 2.0500834e-06),
-    (1.0, 0.5020769, 0.1141095, 0.014969299, 0.001162546, 3.8091737e-05),
-    3.92,
+    *(0.1410474, 0.08952441, 0.024542194, 0.003374031, 0.001328119),
+    *(0.00026289222, 3.1638247e-05, -3.2640542e-06, 4.669071e-06),
 )
-_TANH = (
-    (1.0, 0.13379717, 0.0034940336, 2.0583466e-05, 1.33190525e-08),
-    (1.0, 0.46713033, 0.025871068, 0.0003283091, 7.762011e-07),
-    9.02,
-)
+"""Of `(erfc(x) ** (-1 / 8) - 1) / x`, from 0 to 4."""
+_TANH_ABOVE = (1.0, 0.13379717, 0.0034940336, 2.0583466e-05, 1.33190525e-08)
+_TANH_BELOW = (1.0, 0.46713033, 0.025871068, 0.0003283091, 7.762011e-07)
+_TANH_END = 9.02
+"""From here on, `tanh` rounds to 1."""
 _LN2_HIGH = 0.693359375
 """Few enough bits that its product with an exponent is exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -84,19 +83,25 @@ def sigmoid(x: Value) -> Value:
     return 1 / fraction.multiply_add(_power_of_two(bits), 1.0)
 
 
-def _saturating(x: Value, above: Sequence[float], below: Sequence[float], end: float) -> Value:
-    """An odd rational function that reaches 1 at `end`, and stays there."""
-    square = (x * x).at_most(end * end)
-    ratio = x * _polynomial(square, above) / _polynomial(square, below)
-    return ratio.at_least(-1.0).at_most(1.0)
-
-
 def erf(x: Value) -> Value:
-    return _saturating(x, *_ERF) if x.dtype == "float32" else from_libm("erf", x)
+    """From the odds `erf / erfc`, so that it is accurate both near 0 and near 1."""
+    if x.dtype != "float32":
+        return from_libm("erf", x)
+    size = abs(x).at_most(5.0)
+    square = size * size
+    halves = _polynomial(square, _ERF[1::2]).multiply_add(size, _polynomial(square, _ERF[::2]))
+    odds = size * halves
+    for _ in range(3):
+        odds = odds * (odds + 2)  # squares `1 + odds`
+    return (odds / (odds + 1)).intrinsic("copysign", x)
 
 
 def tanh(x: Value) -> Value:
-    return _saturating(x, *_TANH) if x.dtype == "float32" else from_libm("tanh", x)
+    if x.dtype != "float32":
+        return from_libm("tanh", x)
+    square = (x * x).at_most(_TANH_END**2)
+    ratio = x * _polynomial(square, _TANH_ABOVE) / _polynomial(square, _TANH_BELOW)
+    return ratio.at_least(-1.0).at_most(1.0)
 
 
 def log(x: Value) -> Value:

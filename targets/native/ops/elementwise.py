@@ -13,10 +13,11 @@ from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops import transcendental
 from xrelay.dialects.ops.channelwise import PRelu
 from xrelay.dialects.tensor_op import TensorOp
+from xrelay.targets.native.kernels.matmul import Product
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.values import BITS, Value
 from xrelay.targets.native.nodes import Literal
-from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.plan import Plan, pending_buffers
 from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, apply
 
@@ -247,4 +248,17 @@ def _division(plan: Plan, op: TensorOp, dividend: Tensor, divisor: Tensor) -> Te
     if not divisor.dtype.startswith("float") and (divisor.array is None or not divisor.array.all()):
         divisor = plan.settled(divisor)
         plan.require_none(apply(Value.equals, divisor, 0, dtype="bool"))
-    return apply(_DIVISIONS[op.definition], *stretched(op, dividend, divisor), cost=4)
+    dividend, divisor = stretched(op, dividend, divisor)
+    if op.definition is ops.Divide and (factor := _harmless_reciprocal(dividend, divisor)):
+        return dividend * factor
+    return apply(_DIVISIONS[op.definition], dividend, divisor, cost=4)
+
+
+def _harmless_reciprocal(dividend: Tensor, divisor: Tensor) -> float | None:
+    """A factor that stands in for a divisor: exactly, or in sums that were rounded anyway."""
+    if not isinstance(divisor.node, Literal) or not divisor.dtype.startswith("float"):
+        return None
+    number = divisor.node.value
+    summed = any(isinstance(each.producer, Product) for each in pending_buffers(dividend.node))
+    is_harmless = summed or abs(math.frexp(number)[0]) == 0.5
+    return 1 / number if is_harmless and 1e-30 < abs(number) < 1e30 else None
