@@ -16,24 +16,25 @@ from collections.abc import Callable
 from typing import Any
 
 GRAPHS = {
-    "a host op in every 4": 1,
-    "a host op in every 100": 33,
-    "all supported": None,
+    "a host op in every 4": (1, False),
+    "a host op in every 100": (33, False),
+    "a host op in every 4, add+relu fused": (1, True),
+    "a host op in every 100, add+relu fused": (33, True),
 }
-"""The number of residual blocks, each of 3 ops, from one unsupported op to the next."""
+"""How many blocks of 3 ops lie between two unsupported ops, and whether there is a pattern."""
 
 
-def network(x: Any, size: int, period: int | None, emit: Callable[..., Any]) -> Any:
+def network(x: Any, size: int, period: int, emit: Callable[..., Any]) -> Any:
     ops = blocks = 0
     while ops < size:
         x = emit("multiply", emit("relu", emit("add", x, x)), x)
         ops, blocks = ops + 3, blocks + 1
-        if period and blocks % period == 0:
+        if blocks % period == 0:
             x, ops = emit("tanh", x), ops + 1
     return x
 
 
-def prepare_xrelay(size: int, period: int | None) -> Callable[[], int]:
+def prepare_xrelay(size: int, period: int, fused: bool) -> Callable[[], int]:
     """The work to time, which returns the number of regions."""
     import xrelay
     from xrelay import relay
@@ -46,7 +47,9 @@ def prepare_xrelay(size: int, period: int | None) -> Callable[[], int]:
     tensor = relay.tensor((4, 8), "float32")
     module = relay.trace(lambda x: network(x, size, period, emit), x=tensor)
     add_relu = is_op("nn.relu")(is_op("add")(wildcard(), wildcard()))
-    npu = xrelay.Target("npu", ops=["multiply"], patterns={"add_relu": add_relu})
+    npu = xrelay.Target(
+        "npu", ["add", "nn.relu", "multiply"], {"add_relu": add_relu} if fused else {}
+    )
     partition = xrelay.partition
 
     def work() -> int:
@@ -56,7 +59,7 @@ def prepare_xrelay(size: int, period: int | None) -> Callable[[], int]:
     return work
 
 
-def prepare_tvm(size: int, period: int | None) -> Callable[[], int]:
+def prepare_tvm(size: int, period: int, fused: bool) -> Callable[[], int]:
     from tvm import relax
     from tvm.relax.dpl import is_op, wildcard
 
@@ -72,14 +75,17 @@ def prepare_tvm(size: int, period: int | None) -> Callable[[], int]:
             result = builder.emit_output(network(x, size, period, emit))
         builder.emit_func_output(result)
     module = builder.get()
-    patterns = [
-        ("npu.add_relu", is_op("relax.nn.relu")(is_op("relax.add")(wildcard(), wildcard()))),
+    add = is_op("relax.add")(wildcard(), wildcard())
+    patterns = [  # TVM takes single ops as patterns too
+        *([("npu.add_relu", is_op("relax.nn.relu")(add))] if fused else []),
+        ("npu.add", add),
+        ("npu.relu", is_op("relax.nn.relu")(wildcard())),
         ("npu.multiply", is_op("relax.multiply")(wildcard(), wildcard())),
     ]
 
     def work() -> int:
-        fused = relax.transform.FuseOpsByPattern(patterns)(module)
-        merged = relax.transform.MergeCompositeFunctions()(fused)
+        composites = relax.transform.FuseOpsByPattern(patterns)(module)
+        merged = relax.transform.MergeCompositeFunctions()(composites)
         calls = (
             binding.value for block in merged["main"].body.blocks for binding in block.bindings
         )
@@ -88,8 +94,8 @@ def prepare_tvm(size: int, period: int | None) -> Callable[[], int]:
     return work
 
 
-def measure_here(engine: str, size: int, period: int | None) -> None:
-    work = (prepare_tvm if engine == "tvm" else prepare_xrelay)(size, period)
+def measure_here(engine: str, size: int, period: int, fused: bool) -> None:
+    work = (prepare_tvm if engine == "tvm" else prepare_xrelay)(size, period, fused)
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     regions = work()
     seconds = time.perf_counter() - start
@@ -115,13 +121,13 @@ def main() -> None:
     from timing import print_table, processor
 
     def beside_tvm(name: str) -> list[object]:
-        ours, _, regions = measure(sys.executable, "xrelay", args.ops, GRAPHS[name])
-        theirs, _, their_regions = measure(args.tvm, "tvm", args.ops, GRAPHS[name])
+        ours, _, regions = measure(sys.executable, "xrelay", args.ops, *GRAPHS[name])
+        theirs, _, their_regions = measure(args.tvm, "tvm", args.ops, *GRAPHS[name])
         return [name, ours, theirs, theirs / ours, regions, their_regions]
 
     def scaling(name: str) -> list[object]:
         sizes = args.ops, 10 * args.ops
-        small, large = (measure(sys.executable, "xrelay", size, GRAPHS[name]) for size in sizes)
+        small, large = (measure(sys.executable, "xrelay", size, *GRAPHS[name]) for size in sizes)
         return [name, *(x for k in (0, 1) for x in (small[k], large[k], large[k] / small[k]))]
 
     print(f"{processor()}, {args.ops:,} ops\n")
