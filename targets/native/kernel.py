@@ -93,6 +93,15 @@ class Kernel(Code):
         index = load.index
         return self.address(load.buffer, index.offset) + self.dot(position, index.strides)
 
+    def prefetch(self, roots: Iterable[Node], position: Sequence[Int], count: int) -> None:
+        """Start to fetch so many elements along the last axis, from loads that stream along it."""
+        for each in nodes.loads(*roots):
+            in_memory = each.is_strided and each.buffer.producer is None
+            if in_memory and len(each.axes) > 1 and each.index.strides[-1] == 1:
+                start = self.element(each, position)
+                for offset in range(0, count, CACHE_LINE // each.buffer.itemsize):
+                    (start + offset).prefetch()
+
     def width(self, extent: Dim, registers: int = 2) -> int:
         """The lanes for a loop: enough registers to hide latency, but no more than are filled."""
         lanes = self.cpu.lanes * registers

@@ -112,6 +112,11 @@ class Space:
         shape = tuple(self.shape[axis] for axis in order)
         return self.remap(shape, lambda offset, strides: (offset, [strides[a] for a in order]))
 
+    def swapped(self) -> Self:
+        """With the last two axes exchanged."""
+        *batch, rows, columns = range(self.rank)
+        return self.transpose((*batch, columns, rows))
+
     def slice(self, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Self:
         def move(offset: Dim, strides: Shape) -> tuple[Dim, Shape]:
             stride = strides[axis]

@@ -19,8 +19,9 @@ from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.llvm.values import Int, Pointer
 from xrelay.targets.native.nodes import Buffer, Load
 from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.tensors import Assignment, Tensor
+from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
+_LONGEST_PREFETCH = 128
 _LEAST_BLOCK = 48
 """Queries enough to repay packing the keys and values again."""
 
@@ -97,6 +98,7 @@ def _emit(
     count, block = kernel.argument(blocks.blocks), kernel.argument(blocks.rows)
     head, top = kernel.task // count, kernel.task % count * block
     position, bottom = kernel.unravel(head, batch), kernel.minimum(top + block, size(rows))
+    following = kernel.unravel(head + 1, batch)
     key_panels = _pack_all(kernel, first, scores.right, position)
     value_panels = _pack_all(kernel, second, values, position)
     query_stride, stride = size(_room(first, depth)), size(_room(first, keys))
@@ -105,7 +107,14 @@ def _emit(
     sums = kernel.stack(scores.dtype, height * second.width), second.width
 
     with row_tiles(kernel, top, bottom, height) as (_, row, taken):
+        epilogue.prefetch(
+            kernel, head * size(rows) + row, taken, 0, min(typical(columns), _LONGEST_PREFETCH)
+        )
         with kernel.loop(0, taken) as offset:
+            # The rows of a head are far apart, and often in another core's cache.
+            for each in (queries, scores.right.swapped(), values):
+                count = min(typical(each.shape[-1]), _LONGEST_PREFETCH)
+                kernel.prefetch(each.roots, [*following, row + offset, 0], count)
             start = Cursor(kernel, [*position, row + offset, 0])
             for cursor in start.sweep(queries.roots, queries.rank - 1, depth, first.lanes):
                 place = query_rows + (offset * query_stride + cursor.position[-1])

@@ -40,10 +40,12 @@ def choose_blocks(
     if not batch * rows * panels:
         return Blocks(0, 1, 1, 1)
     count = max(min(ceildiv(rows * row_bytes, _BLOCK_BYTES), rows // _LEAST_BLOCK), 1)
+    if batch == 1 and rows >= threads * _LEAST_BLOCK:
+        count = ceildiv(count, threads) * threads  # each thread keeps its rows from step to step
     if batch * rows * panels * panel_work < _LEAST_WORK:
         return Blocks(batch, 1, rows, panels)
     count = max(count, min(ceildiv(4 * threads, batch * panels), rows // (2 * tile_rows)))
-    block = ceildiv(ceildiv(rows, count), tile_rows) * tile_rows
+    block = ceildiv(rows, count)
     count = ceildiv(rows, block)
     return Blocks(batch * count * panels, count, block, 1)
 

@@ -8,7 +8,6 @@ from functools import cache
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import Array, numpy_dtype
-from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel
 from xrelay.targets.native.kernels.loops import ceildiv
 from xrelay.targets.native.llvm.code import Code, Variable
@@ -224,17 +223,8 @@ class Epilogue:
     def prefetch(self, kernel: Kernel, row: Int, rows: Int, column: Int, width: int) -> None:
         """Start to fetch the memory that `apply` will read and write for the same block."""
         work = self._work
-        streams = [
-            each
-            for each in nodes.loads(*work.roots)
-            if each is not self._read and len(each.axes) > 1 and each.index.strides[-1] == 1
-        ]
         with kernel.loop(row, row + rows) as number:
-            position = [*kernel.unravel(number, work.shape[:-1]), column]
-            for each in (each for each in streams if each.is_strided):
-                start = kernel.element(each, position)
-                for offset in range(0, width, CACHE_LINE // each.buffer.itemsize):
-                    (start + offset).prefetch()
+            kernel.prefetch(work.roots, [*kernel.unravel(number, work.shape[:-1]), column], width)
 
     def apply(
         self,

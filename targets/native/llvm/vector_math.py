@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from xrelay.targets.native.llvm.values import Value
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814601)
+_SHORT_EXP = (1.0, 0.9999997, 0.4999915, 0.16667637, 0.041897967, 0.008290308)
 _ERF = (
     *(0.1410474, 0.08952441, 0.024542194, 0.003374031, 0.001328119),
     *(0.00026289222, 3.1638247e-05, -3.2640542e-06, 4.669071e-06),
@@ -72,8 +73,10 @@ def exp_of_nonpositive(x: Value) -> Value:
     """A cheaper `exp` for softmax. Subnormal results are 0."""
     if x.dtype != "float32":
         return exp(x)
-    fraction, bits = _split_exp(x.at_least(-88.0))
-    return fraction * _power_of_two(bits)
+    x, biased = x.at_least(-88.0), _ROUNDER + 127
+    shifted = x.multiply_add(1 / math.log(2), biased)
+    fraction = _polynomial((shifted - biased).multiply_add(-math.log(2), x), _SHORT_EXP)
+    return fraction * (shifted.bitcast("int32") << 23).bitcast("float32")
 
 
 def sigmoid(x: Value) -> Value:

@@ -12,7 +12,7 @@ from xrelay.targets.native.kernels.rows import reduce
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.ops.elementwise import TRANSCENDENTAL, function_of
-from xrelay.targets.native.ops.matmul import product, swapped
+from xrelay.targets.native.ops.matmul import product
 from xrelay.targets.native.ops.reductions import LARGEST_NUMBER, SUM
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_shape
@@ -47,7 +47,7 @@ def _attention(
         scale = function_of(Rsqrt, Tensor.full(query.shape, dims.maximum(size, 1), query.dtype))
     else:
         scale = spec.scale
-    scores = product(plan, query * scale, swapped(key), groups)
+    scores = product(plan, query * scale, key.swapped(), groups)
     if spec.softcap > 0:
         scores = function_of(Tanh, scores / spec.softcap) * spec.softcap
     shape, axes = scores.shape, (scores.rank - 1,)

@@ -22,11 +22,6 @@ def _mixes_floats(op: TensorOp) -> str | None:
     return f"native has no product of {given} that gives {wanted}"
 
 
-def swapped(tensor: Tensor) -> Tensor:
-    *batch, rows, columns = range(tensor.rank)
-    return tensor.transpose((*batch, columns, rows))
-
-
 def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tensor:
     """[..., rows, depth] times [..., depth, columns], whose leading axes broadcast to `batch`."""
     (rows, depth), columns = left.shape[-2:], right.shape[-1]
@@ -34,7 +29,7 @@ def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tenso
     left = left.broadcast((*batch, rows, depth))
     right = right.resized((*right.shape[:-2], depth, columns))
     if columns == 1:
-        terms = left * swapped(right).broadcast(left.shape)
+        terms = left * right.swapped().broadcast(left.shape)
         return folded(plan, terms, (left.rank - 1,), SUM)
     shared = all(dim == 1 for dim in right.shape[:-2])
     if shared and (right.array is not None or any(dim != 1 for dim in batch)):  # just more rows
@@ -50,7 +45,9 @@ def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
     shape, dtype = result_shape(op), result_dtype(op)
     batch = shape[: len(shape) - (left.rank > 1) - (right.rank > 1)]
     left, right = (
-        (swapped(tensor) if swap else tensor) if tensor.rank > 1 else tensor.insert_axes(axis, (1,))
+        (tensor.swapped() if swap else tensor)
+        if tensor.rank > 1
+        else tensor.insert_axes(axis, (1,))
         for axis, (tensor, swap) in enumerate(zip((left, right), spec.transposes))
     )
     wide = dtype if BITS[dtype] >= 32 else "int32"
