@@ -20,10 +20,8 @@ STEPS = ("nn.dense({0}, %w, units=16)", "add({0}, {1})", "nn.relu({0})", "multip
 def program(count: int, name: Callable[[int], str], keyword: str) -> str:
     """Residual layers, with the type comments that TVM prints."""
     names = ["%x", "%x", *map(name, range(count))]
-    lines = [
-        f"  {keyword}{names[i + 2]} = {STEPS[i % 4].format(names[i + 1], names[i])} /* ty={TYPE} */;"
-        for i in range(count)
-    ]
+    values = (STEPS[i % 4].format(names[i + 1], names[i]) for i in range(count))
+    lines = [f"  {keyword}{n} = {value} /* ty={TYPE} */;" for n, value in zip(names[2:], values)]
     header = f'#[version = "0.0.5"]\ndef @main(%x: {TYPE}, %w: Tensor[(16, 16), float32]) {{'
     return "\n".join([header, *lines, f"  {names[-1]}", "}"])
 

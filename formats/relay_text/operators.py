@@ -115,6 +115,9 @@ class Operators:
         given = dict(node.attributes)
         if "" in given:
             given = _read_record(node.name, given.pop("")) | given
+        for key in ("dtype", "out_dtype"):
+            if given.get(key) in ("int", "float"):
+                given[key] += "32"
         if node.name == "nn.batch_matmul" and self._transposes_b:
             given.setdefault("transpose_b", True)
         if node.name.endswith("_transpose") and self._is_old:  # "O" named the input channels

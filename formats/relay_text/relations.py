@@ -1,5 +1,6 @@
 """The types of operators. Each is found by building the operator, so its rule is stated once."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 
@@ -19,7 +20,7 @@ from xrelay.dialects.ops.matmul import Dense
 from xrelay.dialects.ops.normalization import BiasAdd, Normalization
 from xrelay.dialects.ops.windows import inverse
 from xrelay.dialects.rules import normalize_axis
-from xrelay.dialects.types import TensorType, TupleType
+from xrelay.dialects.types import TensorType, TupleType, tensors_in
 from xrelay.formats.relay_text.operators import Operators, spreads_tuple
 from xrelay.formats.relay_text.tree import Operator
 from xrelay.formats.relay_text.unification import Tensor, Unknown, describe
@@ -44,7 +45,7 @@ class Relations:
         return self._results[key]
 
     def _build(self, node: Operator, operands: Sequence[Attribute]) -> Attribute:
-        symbols = (dims.symbol(f"any{number}") for number in count())
+        symbols = (dims.symbol(f"_any{number}") for number in count())
         types = [
             TensorType((next(symbols) if d is None else d for d in each.shape), each.dtype)
             if isinstance(each, UnsizedType)
@@ -52,8 +53,14 @@ class Relations:
             for each in operands
         ]
         block = add_function(ModuleOp([]), "scratch", types).body.block
-        built = self._operators.build(Builder(block), node, block.args)
+        try:
+            built = self._operators.build(Builder(block), node, block.args)
+        except Error as error:
+            raise Error(re.sub(r"\b_any\d+\b", "?", str(error))) from None
         found = TupleType.of(v.type for v in built) if isinstance(built, tuple) else built.type
+        sizes = (dim for tensor in tensors_in((found,)) for dim in tensor.shape)
+        if any(isinstance(dim, int) and dim >= 2**63 for dim in sizes):
+            raise Error(f"{node.name}: a dim of the result does not fit in 64 bits")
         return forget(found, lambda dim: not isinstance(dim, int))
 
     def implied_weights(

@@ -36,7 +36,7 @@ class Unknown(Data[_Cell], TypeAttribute):
     name = "relay.unknown"
 
     def __init__(self, stretches: bool = False) -> None:
-        self.__dict__["data"] = _Cell(stretches)
+        super().__init__(_Cell(stretches))
 
     def __str__(self) -> str:
         return "_"

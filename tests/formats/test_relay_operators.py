@@ -63,10 +63,13 @@ def adaptive(reduce):
 
 _squares = sliding_window_view(np.pad(image**2, ((0, 0), (2, 2), (0, 0), (0, 0))), 5, 1).sum(-1)
 _softmax = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
-SAME_NAME = "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal"
+BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "equal", "not_equal",
+          "less", "less_equal", "greater", "greater_equal"]  # fmt: skip
+UNARY = ["negative", "abs", "sign", "exp", "sin", "cos", "tanh", "floor", "ceil", "trunc", "copy",
+         "zeros_like", "ones_like"]  # fmt: skip
 CASES = {
-    **{f"{name}(x, v)": getattr(np, name)(x, v) for name in SAME_NAME.split()},
-    **{f"{n}(x)": getattr(np, n)(x) for n in ["negative", "abs", "sign", "exp", "sin", "cos", "tanh", "floor", "ceil", "trunc", "copy", "zeros_like", "ones_like"]},
+    **{f"{name}(x, v)": getattr(np, name)(x, v) for name in BINARY},
+    **{f"{n}(x)": getattr(np, n)(x) for n in UNARY},
     **{f"logical_{n}(b, c)": getattr(np, f"logical_{n}")(b, c) for n in ("and", "or", "xor")},
     **{f"bitwise_{n}(i, j)": getattr(np, f"bitwise_{n}")(i, j) for n in ("and", "or", "xor")},
     **{f"{n}(x, axis=[1])": getattr(np, n)(x, 1) for n in ("sum", "mean", "prod", "max", "min")},
@@ -105,9 +108,10 @@ CASES = {
     "argmin(x, axis=[1])": x.argmin(1).astype(np.int32),
     "variance(x, mean=mean, axis=[1], unbiased=True)": x.var(1, ddof=1),
     "nn.conv2d(image, kernel)": conv(image, kernel),
-    "nn.conv2d(image, kernel, strides=[2, 1], padding=[0, 1, 2, 3], channels=4, kernel_size=[2, 3])":
+    "nn.conv2d(image, kernel, strides=[2, 1], padding=[0, 1, 2, 3], kernel_size=[2, 3])":
         conv(image, kernel, strides=(2, 1), pads=(0, 1, 2, 3)),
-    "nn.conv1d(row, taps, padding=[1])": conv(row[:, :, None], taps[:, :, None], pads=(0, 1, 0, 1))[:, :, 0],
+    "nn.conv1d(row, taps, padding=[1])":
+        conv(row[:, :, None], taps[:, :, None], pads=(0, 1, 0, 1))[:, :, 0],
     "nn.conv2d_transpose(image, kernel, output_padding=[0, 0])":
         conv(image, kernel.swapaxes(0, 1)[..., ::-1, ::-1], pads=(1, 2, 1, 2)),
     "nn.max_pool2d(image, pool_size=[2, 2], strides=[2, 2], ceil_mode=True)":
@@ -186,10 +190,12 @@ TEXT_ONLY = {
     "nn.pad(x, 2, pad_width=[[0, 1], [2, 0]])": np.pad(x, widths, constant_values=2),
     "where(j - 2, v, s)": np.where(j - 2, v, s),
     "reshape(cube, newshape=[-1, 0], reverse=True)": cube.reshape(8, 4),
-    'arange(0, two, 1, start=meta[relay.Constant][0], stop=meta[relay.Var][0], dtype="int32")': np.int32([0, 1]),
+    'arange(0, two, 1, start=meta[relay.Constant][0], stop=meta[relay.Var][0], dtype="int32")':
+        np.int32([0, 1]),
     "concatenate(split(x, indices_or_sections=2), axis=1)": x.reshape(1, 8),
     "dyn.reshape(x, size, newshape=[])": x.reshape(4, 2),
-    "dyn.strided_slice(cube, size - size, size, ones_like(size), begin=None, end=None)": cube[:, :2],
+    "dyn.strided_slice(cube, size - size, size, ones_like(size), begin=None, end=None)":
+        cube[:, :2],
     "dyn.tile(v, size, reps=None)": np.tile(v, size),
     "dyn.broadcast_to(s, size, shape=None)": np.full(size, s),
     'dyn.zeros(size, shape=None, dtype="int32")': np.zeros(size, np.int32),

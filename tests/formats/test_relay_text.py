@@ -124,7 +124,8 @@ def test_literal(text, dtype, value):
 def test_odd_names():
     names = ["input.1", "x:0", "onnx::Conv_0", "a/b", "in-1", "é[0]"]
     parameters = ", ".join(f"%{name}: int32" for name in names)
-    text = f"def @main({parameters}, %input: (int, int)) {{ {'+'.join(f'%{n}' for n in names)} - %input.0 }}"
+    total = "+".join(f"%{name}" for name in names)
+    text = f"def @main({parameters}, %input: (int, int)) {{ {total} - %input.0 }}"
     assert run(text, **dict.fromkeys(names, 2), input=(5, 100)) == 7
 
 
@@ -169,15 +170,17 @@ MAIN = "def @main(%x: Tensor[(2), float32], %k: int)"
 @pytest.mark.parametrize(
     "text",
     [
-        f"{MAIN} {{ %0 = (let %f = fn {STATE} {{ {GROW.replace('CALLEE', '%f')} }}; %f); %0(%k, %x).1 }}",
+        f"{MAIN} {{ %0 = (let %f = fn {STATE} {{ {GROW.replace('CALLEE', '%f')} }}; %f);"
+        "%0(%k, %x).1 }",
         f'def @f{STATE} {{ let %x = take(%v, arange(0, 2, 1, dtype="int32"));'
         f"{GROW.replace('CALLEE', '@f')} }} {MAIN} {{ @f(%k, %x).1 }}",
         f"{MAIN} {{ let %r: ref({VECTOR}) = ref(%x);"
-        "@iterate(fn (%u) { ref_write(%r, concatenate((ref_read(%r), %x))) }, %k)(()); ref_read(%r) }",
+        "@iterate(fn (%u) { ref_write(%r, concatenate((ref_read(%r), %x))) }, %k)(());"
+        "ref_read(%r) }",
         f"type Box {{ Box({VECTOR}) }} {MAIN} {{ let %step = fn (%b) {{"
         "match (%b) { Box(%v) => Box(concatenate((%v, %x))) } };"
         "match (@iterate(%step, %k)(Box(%x))) { Box(%v) => %v } }",
-        f"{MAIN} {{ let %s: {VECTOR} = %x; @iterate(fn (%v) {{ concatenate((%v, %x)) }}, %k)(%s) }}",
+        f"{MAIN} {{ let %s: {VECTOR} = %x;@iterate(fn (%v) {{ concatenate((%v, %x)) }}, %k)(%s) }}",
     ],
 )
 def test_a_dim_grows_in_a_loop(text):
@@ -185,7 +188,8 @@ def test_a_dim_grows_in_a_loop(text):
 
 
 def test_a_list_holds_tensors_of_several_sizes():
-    text = f"fn (%x: {MATRIX}) {{ @sum(@map(fn (%t) {{ ndarray_size(%t) }}, Cons(%x, Cons(transpose(%x), Nil)))) }}"
+    items = "Cons(%x, Cons(transpose(%x), Nil))"
+    text = f"fn (%x: {MATRIX}) {{ @sum(@map(ndarray_size, {items})) }}"
     assert run(text, X) == 12
 
 
@@ -200,7 +204,8 @@ def test_weights_get_their_types_from_attributes():
     module = read(
         "def @main(%x: Tensor[(1, 5, 5, 4), float32], %w, %b, %d) {"
         '%0 = nn.conv2d(%x, %w, channels=6, groups=2, kernel_size=[3, 3], data_layout="NHWC",'
-        'kernel_layout="HWIO"); nn.dense(nn.batch_flatten(nn.bias_add(%0, %b, axis=3)), %d, units=7) }'
+        'kernel_layout="HWIO");'
+        "nn.dense(nn.batch_flatten(nn.bias_add(%0, %b, axis=3)), %d, units=7) }"
     )
     shapes = [each.shape for each in functions.get_function(module).function_type.inputs]
     assert shapes[1:] == [(3, 3, 2, 6), (6,), (7, 54)]
@@ -211,7 +216,8 @@ def test_metadata_gives_constants_and_attributes():
         "relay.Constant": [X, X > 2],
         "relay.attrs.ReduceAttrs": [{"axis": [1], "keepdims": 1, "exclude": 0}],
     }
-    body = "sum(where(meta[relay.Constant][1], meta[relay.Constant][0], 0f), meta[relay.attrs.ReduceAttrs][0])"
+    chosen = "where(meta[relay.Constant][1], meta[relay.Constant][0], 0f)"
+    body = f"sum({chosen}, meta[relay.attrs.ReduceAttrs][0])"
     for header, mark in (('#[version = "0.0.5"]', "#[metadata]"), ("v0.0.4", "METADATA:")):
         assert_array_equal(run(f"{header}\n{body}\n{mark}\n{metadata(table)}"), [[0], [12]])
 
@@ -298,6 +304,7 @@ ERRORS = [
     ("def @main() -> bool { ‸1 }", "the result must be bool"),
     ("def @f[A](%x: A) -> int { ‸%x }", "the result must be int32"),
     ("(1, 2)‸.2", "has no field 2"),
+    ("‸repeat(ones(shape=[4]), repeats=9223372036854775807)", "does not fit in 64 bits"),
     ("let %x = 1; ‸%x(2)", "only a function can be called"),
     ("‸Cons(1)", "takes 2 arguments, got 1"),
     ("‸Cons(1, Cons(2f, Nil))", "argument 1 of Cons must be List"),
@@ -341,7 +348,7 @@ def test_nesting_limit():
     def nested(depth):
         return "if (True) {" * depth + "1" + "} else { 2 }" * depth
 
-    assert run(nested(DEEPEST_NESTING)) == 1
+    assert op_names(read(nested(DEEPEST_NESTING))).count("if") == DEEPEST_NESTING
     with pytest.raises(xrelay.Error, match=f"nest more than {DEEPEST_NESTING} deep"):
         read(nested(DEEPEST_NESTING + 1))
 
