@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Self
 
-from xdsl.dialects.builtin import DictionaryAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser
@@ -28,6 +28,8 @@ from xrelay.dialects.types import (
     unreadable_dims,
     variables_in,
 )
+
+_NOT_NESTED = ArrayAttr[StringAttr](())
 
 
 @dataclass
@@ -130,7 +132,7 @@ class CallOp(RelayOp):
         sizes: Mapping[str, Dim] | None = None,
         types: Mapping[str, Attribute] | None = None,
     ) -> Self:
-        op = cls.create(operands=args, properties={"callee": SymbolRefAttr(callee)})
+        op = cls.create(operands=args, properties={"callee": SymbolRefAttr(callee, _NOT_NESTED)})
         op.set_literal("dims", tuple(sizes.items()) if sizes else None)
         if types:
             op.properties["types"] = DictionaryAttr(dict(types))

@@ -37,6 +37,13 @@ active_builder: ContextVar[Builder] = ContextVar("active_builder")
 
 _PYTHON_DEFAULTS = {"nn.leaky_relu": {"alpha": 0.01}, "nn.batch_matmul": {"transpose_b": True}}
 """Where Relay's Python functions and its text format had different defaults."""
+_PYTHON_ORDERS = {
+    "gather": ("data", "axis", "indices"),
+    "nn.pad": ("data", "pad_width", "pad_value", "pad_mode"),
+    "variance": ("data", "axis", "keepdims", "exclude", "unbiased"),
+    "strided_slice": ("data", "begin", "end", "strides", "axes", "slice_mode"),
+}
+"""Where Relay's Python functions did not take the operands first, then the attributes."""
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -283,6 +290,10 @@ def building_in(function: FuncOp) -> Iterator[Builder]:
 
 def call_op(definition: type[OpDef], *args: Any, **named: Any) -> Any:
     """Add an op. Positional arguments are its operands, then its attributes in order."""
+    if definition.name == "arange" and len(args) == 1 and "stop" not in named:
+        args = (0, *args)
+    if (order := _PYTHON_ORDERS.get(definition.name)) and len(args) <= len(order):
+        args, named = (), {**dict(zip(order, args)), **named}
     declared = definition.operands
     operands, rest = list(args[: len(declared)]), args[len(declared) :]
     operands += [named.pop(each.name) for each in declared[len(operands) :] if each.name in named]

@@ -10,8 +10,9 @@ import random
 import numpy as np
 
 INT, BOOL, VECTOR = "int32", "bool", "Tensor[(3), int32]"
+RAGGED = "Tensor[(?), int32]"
 # Other types are tuples: (kind, *children). A function takes one argument.
-INPUTS = {"x": INT, "y": INT, "c": BOOL, "v": VECTOR, "xs": ("List", INT)}
+INPUTS = {"x": INT, "y": INT, "c": BOOL, "v": VECTOR, "w": RAGGED, "xs": ("List", INT)}
 
 HEADER = """#[version = "0.0.5"]
 type Shape { Dot, Line(int32), Pair(Shape, Shape) }
@@ -45,6 +46,7 @@ def random_inputs(seed):
         "y": rng.randint(-2, 5),
         "c": rng.random() < 0.5,
         "v": np.array([rng.randint(-3, 3) for _ in range(3)], np.int32),
+        "w": np.arange(rng.randint(0, 3), dtype=np.int32),
         "xs": [rng.randint(-3, 9) for _ in range(rng.randint(0, 3))],
     }
 
@@ -102,7 +104,7 @@ class _Generator:
     def kind(self, depth=2, top=False):
         choice = self.rng.choice
         if depth == 0 or self.rng.random() < 0.3:
-            return choice([INT, INT, INT, INT, BOOL, VECTOR, "Shape", ("ref", INT)])
+            return choice([INT, INT, INT, INT, BOOL, VECTOR, RAGGED, RAGGED, "Shape", ("ref", INT)])
         head = choice(["tuple", "fn", "fn", "ref", "ref", "List", "Option"])
         count = 2 if head in ("tuple", "fn") else 1
         kind = (head, *(self.kind(depth - 1) for _ in range(count)))
@@ -227,6 +229,20 @@ class _Generator:
                 )
         return arm()
 
+    def ragged(self, scope, depth):
+        name, size = self.name(), self.rng.randint(0, 2)
+        value = f'full(2, shape=[{size}], dtype="int32")'
+        if depth >= 0:
+            a, b = (self.expression(RAGGED, scope, depth) for _ in range(2))
+            value = self.rng.choice(
+                [
+                    f"strided_slice(concatenate(({a}, {b})), begin=[0], end=[5], strides=[1])",
+                    f'cast(reshape(argwhere({a} < 2), newshape=[-1]), dtype="int32")',
+                    f'({a} + sum(shape_of({b}, dtype="int32")))',
+                ]
+            )
+        return f"{{ let {name}: {RAGGED} = {value}; {name} }}"
+
     def make(self, kind, scope, depth):
         choice = self.rng.choice
 
@@ -262,6 +278,8 @@ class _Generator:
                     name, empty = self.name(), "Nil" if head == "List" else "None"
                     return f"{{ let {name}: {spell(kind)} = {empty}; {name} }}"
                 return f"Cons({sub(item)}, {sub(kind)})" if head == "List" else f"Some({sub(item)})"
+        if kind == RAGGED:
+            return self.ragged(scope, depth)
         if leaf:
             return f'full({choice("123")}, shape=[3], dtype="int32")'
         return f"({sub(VECTOR)} {choice('+*')} {sub(choice([VECTOR, INT]))})"

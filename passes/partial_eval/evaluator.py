@@ -10,7 +10,8 @@ from xrelay.dialects import dims
 from xrelay.dialects.base import RelayOp
 from xrelay.dialects.builder import learn_locals, restate_guard
 from xrelay.dialects.call import CallOp, Instance
-from xrelay.dialects.core import ConstantOp, GuardOp, IfOp, YieldOp, constant_array
+from xrelay.dialects.core import ConstantOp, GuardOp, IfOp, YieldOp, constant_array, yielded_types
+from xrelay.dialects.dtypes import FLOAT
 from xrelay.dialects.errors import Error, error_at
 from xrelay.dialects.functions import returned
 from xrelay.dialects.language import (
@@ -18,6 +19,7 @@ from xrelay.dialects.language import (
     AscribeOp,
     ClosureOp,
     ConstructOp,
+    FnType,
     MatchOp,
     OpenOp,
     ProjectOp,
@@ -32,7 +34,7 @@ from xrelay.dialects.language.ascription import can_open, required_dims
 from xrelay.dialects.language.patterns import TUPLE, bound_types
 from xrelay.dialects.rules import simplify_condition
 from xrelay.dialects.tensor_op import TensorOp
-from xrelay.dialects.types import TensorType, TupleType
+from xrelay.dialects.types import TensorType, TupleType, parts_of, tensor_type
 from xrelay.passes.folding import fold
 from xrelay.passes.partial_eval.reification import Reifier
 from xrelay.passes.partial_eval.residual import Residual
@@ -195,7 +197,7 @@ class Evaluator:
 
     def _from_dims(self, value: SSAValue) -> Value:
         """A constant, if the dims decide the value."""
-        contents = self.builder.known(value)
+        contents = None if tensor_type(value).dtype in FLOAT else self.builder.known(value)
         return value if contents is None or contents.dtype == object else Constant(contents)
 
     def _tuple(self, op: Operation, fields: Values) -> Aggregate:
@@ -277,21 +279,27 @@ class Evaluator:
         self.builder.place(new)
         self._charge()
         store, serial = self.context.store, next_serial()
-        version, results, changes = store.version, [], []
+        version, results, changes, deferred = store.version, [], [], _can_defer_result(op)
         for arm, region in zip(arms, new.regions):
-            results.append((yield self._arm(op, arm, region.block, scope)))
+            results.append((yield self._arm(op, arm, region.block, scope, deferred)))
             changes.append(store.roll_back(version))
         self.builder.settle(new)
         self._join_stores(new, op, changes, serial)
+        if deferred:
+            options = [each for (each,) in results]
+            joined = Joined(scope.instance.apply(op.results[0].type), new, op, options)
+            return (common_value(options) or joined,)
         return [common_value(each) or result for result, *each in zip(new.results, *results)]
 
-    def _arm(self, op: Operation, arm: Arm, block: Block, scope: Scope) -> Task[Values]:
+    def _arm(
+        self, op: Operation, arm: Arm, block: Block, scope: Scope, deferred: bool
+    ) -> Task[Values]:
         args = [known or arg for known, arg in zip(arm.args, block.args)] or block.args
         self.residual.open(block)
         self.context.depth += 1
         with self.residual.at(block, None, op):
             results = yield self._body(arm.block, args, scope)
-            operands = yield self._operands(returned(arm.block), scope)
+            operands = [] if deferred else (yield self._operands(returned(arm.block), scope))
             self.builder.place(YieldOp.create(operands=operands))
         self.context.depth -= 1
         return results
@@ -355,7 +363,9 @@ class Evaluator:
             )
             live.append(unfolding)
             scope.active = {**scope.active, unfolding.key: unfolding}
-            return (yield self._body(code.regions[0].block, args, scope))
+            results = yield self._body(code.regions[0].block, args, scope)
+            unfolder.check_code(op, live)
+            return results
         except Refusal as refusal:
             if refusal.target is not unfolding:
                 raise refusal.with_traceback(None) from None
@@ -379,6 +389,15 @@ def _fork(scope: Scope, active: Mapping[object, Unfolding]) -> Scope:
     return Scope(
         dict(scope.values), replace(scope.instance, sizes=dict(scope.instance.sizes)), active
     )
+
+
+def _can_defer_result(op: IfOp | MatchOp) -> bool:
+    """Whether a branch gives `()`, or what would make cells escape even if nothing used it."""
+    types = op.result_types
+    if len(types) != 1 or any(tuple(yielded_types(each.block)) != types for each in op.regions):
+        return False
+    stateful = any(isinstance(part, FnType | RefType) for part in parts_of(types))
+    return stateful or types[0] == TupleType.of(())
 
 
 def _coerced_type(written: Attribute, scope: Scope) -> Attribute | None:

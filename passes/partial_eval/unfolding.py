@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from xdsl.ir import Operation
 
@@ -132,24 +132,26 @@ class Unfolder:
             raise Refusal(self._too_costly[call])
         if depth >= DEEPEST:
             raise Refusal(f"it is inside {DEEPEST} branches")
-        if reason := self._overspent(instance):
-            target = next((each for each in live if each.recurs), live[0] if live else None)
-            self._too_costly[target.call if target else call] = reason
-            raise Refusal(reason, target)
-        return new
-
-    def _overspent(self, instance: Instance) -> str | None:
-        budget = self.budget
-        if self.steps >= budget.max_steps + self.size * bool(budget.max_steps):
+        if self.steps >= self.budget.max_steps + self.size:
             self._attempts -= 1
             if self._attempts > 0:
                 self.steps = 0
-            return f"unfolding takes more than max_steps={budget.max_steps}"
-        if self.ops > budget.max_ops + self.size:
-            return f"unfolding makes more than max_ops={budget.max_ops}"
+            self._refuse(call, live, f"unfolding takes more than max_steps={self.budget.max_steps}")
         if any(True for _ in islice(parts_of(instance.variables.values()), LARGEST_TYPE, None)):
-            return "its type arguments keep growing"
-        return None
+            self._refuse(call, live, "its type arguments keep growing")
+        self.check_code(call, live)
+        return new
+
+    def check_code(self, call: Operation, live: Sequence[Unfolding]) -> None:
+        """Code is made on the way into a recursion and on the way out, so both ends check it."""
+        if self.ops > self.budget.max_ops + self.size:
+            self._refuse(call, live, f"unfolding makes more than max_ops={self.budget.max_ops}")
+
+    def _refuse(self, call: Operation, live: Sequence[Unfolding], reason: str) -> NoReturn:
+        """Blame the outermost recursion, or else the outermost call, and never try that again."""
+        target = next((each for each in live if each.recurs), live[0] if live else None)
+        self._too_costly[target.call if target else call] = reason
+        raise Refusal(reason, target)
 
     def affords_fold(self, op: Operation, constants: Sequence[Constant]) -> bool:
         """Pay for a fold inside an unfolding that reads and writes these constants."""

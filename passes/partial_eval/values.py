@@ -80,7 +80,7 @@ class Cell(Deferred):
 
 @dataclass(eq=False)
 class Joined(Deferred):
-    """What a cell holds after the residual branch `place`: a further result of that, if needed."""
+    """One value from each arm of the residual branch `place`: a further result, if needed."""
 
     options: Sequence[Value]
 

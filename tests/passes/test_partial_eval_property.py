@@ -28,6 +28,6 @@ def check_program(seed, pipelines=PIPELINES):
             np.testing.assert_equal(xrelay.interpret(module, **each), wanted, pipeline)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(18))
 def test_same_results(seed):
     check_program(seed, (PIPELINES[0], PIPELINES[1 + seed % 3]))

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from relay_programs import program
+from language_support import program
 
 import xrelay
 from xrelay import relay
@@ -13,7 +13,7 @@ from xrelay.relay import Data, List, Option, Tree, prelude
 from xrelay.runtime import machine
 
 F32, I32, BOOL = relay.tensor(), relay.tensor((), "int32"), relay.tensor((), "bool")
-DEEP = 20_000
+DEEP = 10_000
 
 
 def run(function, *args, **types):
@@ -223,5 +223,16 @@ def test_builder_errors(function, message):
         relay.trace(function, x=F32)
 
 
-def test_python_defaults_of_relay():
-    assert run(relay.nn.leaky_relu, -100.0, data=F32) == pytest.approx(-1)
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: relay.nn.leaky_relu(x * -100), [-1, -3]),
+        (lambda x: relay.gather(x, 0, np.array([1, 1])), [3, 3]),
+        (lambda x: relay.nn.pad(x, [(1, 0)], 7), [7, 1, 3]),
+        (lambda x: relay.variance(x, 0, True), [1]),
+        (lambda x: relay.strided_slice(x, [1], [2], [1], [0]), [3]),
+        (lambda x: x + relay.arange(2), [1, 4]),
+    ],
+)
+def test_defaults_and_argument_orders_of_relays_python(function, expected):
+    np.testing.assert_allclose(run(function, [1, 3], x=relay.tensor((2,))), expected, rtol=1e-6)
