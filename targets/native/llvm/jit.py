@@ -29,7 +29,7 @@ class Function:
             machine_code = _machine(cpu).emit_object(module)
         # The engine only loads the code. It insists on a module and a machine of its own.
         loader = llvm.Target.from_triple(cpu.triple).create_target_machine(jit=True)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), loader, use_lmm=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), loader)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(_NAME)
@@ -65,11 +65,7 @@ def _llvm() -> Any:
 @cache
 def _machine(cpu: Cpu) -> Any:
     target = _llvm().Target.from_triple(cpu.triple)
-    # Relative addresses save a register for each constant. They need code and data close
-    # together, which llvmlite's memory manager sees to.
-    near = cpu.is_x86 and "linux" in cpu.triple
-    model = {"codemodel": "small", "reloc": "pic"} if near else {}
-    return target.create_target_machine(cpu.name, cpu.feature_string, opt=2, jit=True, **model)
+    return target.create_target_machine(cpu.name, cpu.feature_string, opt=2, jit=True)
 
 
 @contextmanager
