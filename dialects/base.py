@@ -7,6 +7,8 @@ property `binds` with its upper bound. An op whose properties mention a local *n
 that binds it, as a trailing operand, so that the dependence is an edge like any other.
 """
 
+import itertools
+import re
 from abc import ABCMeta
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -301,10 +303,17 @@ class RelayOp(Operation, metaclass=_PlainChecks):
 
     def _infer_omitted_types(self, parser: Parser) -> None:
         def new_local() -> Dim:
-            raise Error("the data decides a dim of the result, so 'binds' must name it")
+            """The lowest number that the text does not use, and that no earlier op was given."""
+            state = vars(parser)
+            if "free_locals" not in state:
+                used = set(re.findall(r"\?\d+", parser.lexer.input.content))
+                state["free_locals"] = (f"?{n}" for n in itertools.count() if f"?{n}" not in used)
+            return dims.symbol(next(state["free_locals"]))
 
         self._check_form()
-        self.set_result_types(self.derive_types(ShapeRules(conditional=True), new_local)[0])
+        types, binds = self.derive_types(ShapeRules(conditional=True), new_local)
+        self.set_result_types(types)
+        self.set_literal("binds", binds or None)
 
 
 def is_conditional(op: Operation) -> bool:

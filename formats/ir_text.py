@@ -14,6 +14,7 @@ from xdsl.ir import Operation, Region
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Input, Span
 
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dialect import new_context
@@ -26,6 +27,17 @@ from xrelay.formats.atomic import atomic_path, read_text
 
 FORMAT_VERSION = 1
 _VERSION = re.compile(r"^// xrelay format version (\S+)", re.MULTILINE)
+
+
+_COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+("?)')
+
+
+def _check_strings(text: str, name: str) -> None:
+    """xDSL's lexer takes exponential time on a string that does not end."""
+    for found in _COMMENT_OR_STRING.finditer(text):
+        if found[1] == "":
+            span = Span(found.start(), found.end(), Input(text, name))
+            raise ParseError(span, "this string has no closing quote, or a bad escape")
 
 
 class _LocatingParser(Parser):
@@ -88,6 +100,7 @@ def parse_ir(
         )
     parser = None
     try:
+        _check_strings(text, name)
         with nesting_room():
             parser = _LocatingParser(context or new_context(), text, name, first_line)
             if weights is not None:

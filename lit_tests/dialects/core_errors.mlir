@@ -108,3 +108,11 @@ func.func @main(%x: !relay.tensor<[4], f32>, %s: !relay.tensor<[1], i64>) {
   %b = relay.reshape(%x) {newshape = %s, binds = [[?0, none]]}
   func.return
 }
+
+// -----
+
+// CHECK: this string has no closing quote
+func.func @main() {
+  relay.guard [1 == 1] () {what = "a string that is long enough to make a backtracking lexer hang}
+  func.return
+}

@@ -41,3 +41,11 @@ func.func @main(%x: !relay.tensor<[n], f32>, %s: !relay.tensor<[2], i64>) -> !re
   %r = relay.reshape(%y) {newshape = %s, binds = [[?0, none], [?1, none]]}
   func.return %r : !relay.tensor<[?0, ?1], f32>
 }
+
+// A dim that the data decides gets a name that the text does not use.
+// CHECK-LABEL: @inferred_local
+// CHECK-NEXT:    relay.argwhere(%x) {binds = {{\[\[}}?2, n]]} : !relay.tensor<[?2, 1], i32>
+func.func @inferred_local(%x: !relay.tensor<[n], f32>) {
+  %r = relay.argwhere(%x)
+  func.return
+}

@@ -6,6 +6,8 @@ from xdsl.ir import OpResult, SSAValue
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.core import constant_array
 from xrelay.dialects.dtypes import FLOAT, numpy_dtype
+from xrelay.dialects.ops.annotation import Dropout
+from xrelay.dialects.ops.creation import Full
 from xrelay.dialects.ops.elementwise import (
     Abs,
     Add,
@@ -68,6 +70,14 @@ def drop_repetition(op: TensorOp, builder: Builder) -> Replacement:
     return data if isinstance(op.spec, Relu | Abs) else data.op.operands[0]
 
 
+@rule(Dropout)
+def drop_dropout(op: TensorOp, builder: Builder) -> Replacement:
+    """At inference it passes the data on. Its mask is all ones."""
+    (data,) = op.inputs
+    tensor = tensor_type(data)
+    return data, builder.emit(Full(shape=tensor.shape), builder.constant(1, tensor.dtype))
+
+
 def _is_lossless(source: str, target: str) -> bool:
     a, b = numpy_dtype(source), numpy_dtype(target)
     if a.kind not in "biuf" or b.kind not in "biuf" or a.isbuiltin == 2 or b.isbuiltin == 2:
@@ -90,4 +100,4 @@ def shorten_casts(op: TensorOp, builder: Builder) -> Replacement:
     return source if lossless and source.type == result else None
 
 
-RULES = (drop_neutral_operand, drop_decided_where, drop_repetition, shorten_casts)
+RULES = (drop_neutral_operand, drop_decided_where, drop_repetition, drop_dropout, shorten_casts)

@@ -41,6 +41,8 @@ def simplified(function, x):
         (lambda x: 1 / x, ["divide"]),
         (lambda x: x * np.ones((2, 1), np.float32), ["multiply"]),
         (lambda x: relay.negative(-x), []),
+        (lambda x: relay.nn.dropout(x)[0], []),
+        (lambda x: relay.nn.dropout(x)[1], ["full"]),
         (lambda x: x.astype("float64").astype("float32"), []),
         (lambda x: x.astype("bool").astype("float32"), ["cast", "cast"]),
         (lambda x: relay.where(np.array([True]), x, -x), []),
