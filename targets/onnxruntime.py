@@ -15,12 +15,14 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
-from xrelay.dialects.core import ConstantOp, constant_array
+from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import symbols_in, tensor_type, tensors_in
+from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx.writer import LARGEST_EMBEDDED, export, write_onnx
+from xrelay.formats.onnx.writer.graph import SMALL
 from xrelay.formats.onnx.writer.site import all_exporters
 from xrelay.passes.target import Target
 from xrelay.passes.target_kernels import Region
@@ -87,10 +89,16 @@ def _can_run(op: TensorOp) -> bool | str:
     for each in types:
         if not hasattr(np, each.dtype) and each.dtype != "string":
             return f"{NAME} cannot exchange {each.dtype} arrays"
-    key = op.spec, *types, *(constant_array(value) is None for value in op.args)
+    key = op.spec, *types, *map(_small_constant, op.args)
     if key not in _verdicts:
         _verdicts[key] = _try(op)
     return _verdicts[key]
+
+
+def _small_constant(value: SSAValue) -> WeightsAttr | None:
+    """A constant that may decide how the op is exported. A trial does without the large ones."""
+    op = value.owner
+    return op.weights if isinstance(op, ConstantOp) and op.array.size <= SMALL else None
 
 
 def _try(op: TensorOp) -> bool | str:
@@ -107,9 +115,9 @@ def _try(op: TensorOp) -> bool | str:
 
 
 def _alone(op: TensorOp) -> ModuleOp:
-    """A module that holds only the op and its constants."""
+    """A module that holds only the op and its small constants."""
     module = ModuleOp([])
-    inputs = [value for value in dict.fromkeys(op.args) if constant_array(value) is None]
+    inputs = [value for value in dict.fromkeys(op.args) if _small_constant(value) is None]
     main = functions.add_function(module, "main", [value.type for value in inputs])
     needed = symbols_in(value.type for value in inputs) | op.mentioned_symbols
     hidden = needed.difference(functions.parameter_symbols(main))
@@ -118,8 +126,8 @@ def _alone(op: TensorOp) -> ModuleOp:
     builder = Builder(main.body.block)
     values: dict[SSAValue, SSAValue] = dict(zip(inputs, main.body.block.args))
     for value in op.args:
-        if isinstance(value.owner, ConstantOp):
-            builder.copy(value.owner, values, {})
+        if value not in values:
+            values[value] = builder.constant(_small_constant(value))
     functions.finish_function(main, builder.copy(op, values, {}).results)
     return module
 

@@ -51,7 +51,7 @@ def test_it_can_be_restricted():
 
 
 def image(rng):
-    return [rng.normal(size=(2, 3, 96, 64)).astype(np.float32)]
+    return [rng.normal(size=(2, 3, 224, 224)).astype(np.float32)]
 
 
 def sentence(rng):

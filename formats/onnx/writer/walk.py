@@ -78,7 +78,9 @@ def check_exportable(reached: Iterable[FuncOp]) -> None:
     if missing:
         listing = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
         hint = (
-            "" if "closure" not in missing and "ref" not in missing else "; try partial-eval first"
+            ""
+            if "closure" not in missing and "ref" not in missing
+            else "; partial-eval may remove them"
         )
         raise Error(f"cannot export these ops to ONNX: {listing}{hint}")
 
