@@ -15,7 +15,7 @@ from xrelay.targets.native.registry import lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor
 
 
-def _mixes_floats(op: TensorOp) -> str | None:
+def mixes_floats(op: TensorOp) -> str | None:
     given, wanted = tensor_type(op.inputs[0]).dtype, result_dtype(op)
     if given == wanted or all("int" in dtype for dtype in (given, wanted)):
         return None
@@ -39,7 +39,7 @@ def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tenso
     return plan.pending(Attention(left, right, shape, left.dtype))
 
 
-@lowers(Matmul, BatchMatmul, Dense, refuse=_mixes_floats)
+@lowers(Matmul, BatchMatmul, Dense, refuse=mixes_floats)
 def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
     spec: Any = op.spec
     shape, dtype = result_shape(op), result_dtype(op)

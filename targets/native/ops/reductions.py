@@ -41,21 +41,21 @@ _LONGEST_ON_ONE_THREAD = 1 << 15
 _PARTS = 16
 
 
-def _largest(dtype: str) -> Fold:
+def largest(dtype: str) -> Fold:
     return Fold(maximum, extremes(np.dtype(dtype))[0])
 
 
-def _smallest(dtype: str) -> Fold:
+def smallest(dtype: str) -> Fold:
     return Fold(minimum, extremes(np.dtype(dtype))[1])
 
 
 _FOLDS: dict[Any, Callable[[str], Fold]] = {
     ops.Sum: lambda _: SUM,
     ops.Prod: lambda _: PRODUCT,
-    ops.Max: _largest,
-    ops.Min: _smallest,
-    ops.AnyOf: _largest,
-    ops.All: _smallest,
+    ops.Max: largest,
+    ops.Min: smallest,
+    ops.AnyOf: largest,
+    ops.All: smallest,
 }
 
 
@@ -117,11 +117,11 @@ def _arg_extreme(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     """First the extreme, then the first or last place where it is."""
     spec: Any = op.spec
     axes = spec.axes(data.rank)
-    best = (_largest if op.definition is ops.Argmax else _smallest)(data.dtype)
+    best = (largest if op.definition is ops.Argmax else smallest)(data.dtype)
     extreme = folded(plan, data, axes, best).broadcast(data.shape)
     searched = tuple(dim if axis in axes else 1 for axis, dim in enumerate(data.shape))
     positions = Tensor.positions(searched).broadcast(data.shape)
-    pick = (_largest if spec.select_last_index else _smallest)("int64")
+    pick = (largest if spec.select_last_index else smallest)("int64")
     places = apply(_position_if_extreme, positions, data, extreme, parameters=(pick.identity,))
     return folded(plan, places, axes, pick).reshape(result_shape(op)).cast(result_dtype(op))
 
