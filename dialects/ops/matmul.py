@@ -96,7 +96,7 @@ class BatchMatmul(MatrixProduct, name="nn.batch_matmul"):
     examples = (Example("f32[b, n, k]", "f32[1, 2, k]", transpose_b=True, result="f32[b, n, 2]"),)
     transpose_a: bool = False
     transpose_b: bool = False
-    transposes = Matmul.transposes
+    transposes = Matmul.transposes  # type: ignore[assignment]
 
 
 class Dense(MatrixProduct, name="nn.dense"):

@@ -9,7 +9,8 @@ import numpy as np
 
 from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.dtypes import FLOAT, NUMBER, Array, extremes, widen
+from xrelay.dialects.dtypes import FLOAT, NUMBER, Array, dtype_name, extremes, widen
+from xrelay.dialects.ops.elementwise import Divide
 from xrelay.dialects.ops.reduce import Max, Mean, Reduction
 from xrelay.dialects.ops.windows import (
     Window,
@@ -79,7 +80,10 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
-    """The divisor counts real cells, and with `count_include_pad` the declared padding too."""
+    """The divisor counts real cells, and with `count_include_pad` the declared padding too.
+
+    The mean of integers truncates.
+    """
 
     count_include_pad: bool = False
 
@@ -87,14 +91,15 @@ class AvgPool(Pool):
         return self.pooled(rules, data)
 
     def compute(self, data: Array) -> Array:
-        x = widen(data.transpose(self.permutation))
+        x = data.transpose(self.permutation)
+        x = widen(x) if dtype_name(x.dtype) in FLOAT else x.astype(np.int64)
         windows = self.windows(ShapeRules(), x.shape)
         total = reduce(np.add, window_taps(x, windows, 0))
         if self.count_include_pad:
             windows = [w._replace(size=w.size + w.before + w.after, before=0) for w in windows]
         sizes: Any = [window.size for window in windows]
         cells = reduce(np.add, window_taps(np.ones(sizes, x.dtype), windows, 0))
-        return (total / np.maximum(cells, 1)).transpose(inverse(self.permutation))
+        return Divide().compute(total, np.maximum(cells, 1)).transpose(inverse(self.permutation))
 
 
 class MaxPool1d(MaxPool, name="nn.max_pool1d"):
@@ -121,12 +126,12 @@ class MaxPool3d(MaxPool, name="nn.max_pool3d"):
 
 
 class AvgPool1d(AvgPool, name="nn.avg_pool1d"):
-    spatial_rank, operands, layout = 1, (Operand("data", FLOAT, rank=3),), "NCW"
-    examples = MaxPool1d.examples
+    spatial_rank, operands, layout = 1, (Operand("data", NUMBER, rank=3),), "NCW"
+    examples = (*MaxPool1d.examples, Example("i8[n, 2, 4]", pool_size=3, result="i8[n, 2, 2]"))
 
 
 class AvgPool2d(AvgPool, name="nn.avg_pool2d"):
-    spatial_rank, operands, layout = 2, (Operand("data", FLOAT, rank=4),), "NCHW"
+    spatial_rank, operands, layout = 2, (Operand("data", NUMBER, rank=4),), "NCHW"
     strides = dilation = (1, 1)
     padding = (0, 0)
     examples = (
@@ -136,7 +141,7 @@ class AvgPool2d(AvgPool, name="nn.avg_pool2d"):
 
 
 class AvgPool3d(AvgPool, name="nn.avg_pool3d"):
-    spatial_rank, operands, layout = 3, (Operand("data", FLOAT, rank=5),), "NCDHW"
+    spatial_rank, operands, layout = 3, (Operand("data", NUMBER, rank=5),), "NCDHW"
     examples = MaxPool3d.examples
 
 

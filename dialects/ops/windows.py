@@ -24,7 +24,7 @@ class Window(NamedTuple):
     before: Dim
     after: Dim
     """The declared padding; with `ceil_mode` the last window may reach past it."""
-    count: Dim
+    count: Dim  # type: ignore[assignment]
     """The number of positions."""
 
 

@@ -17,6 +17,7 @@ from xrelay.formats.onnx.containers import flipped, materialize
 from xrelay.formats.onnx.graph import MALFORMED, Model, Scope
 from xrelay.formats.onnx.inputs import Shapes, input_types, true_inputs
 from xrelay.formats.onnx.model_file import read_model
+from xrelay.formats.onnx.old_opsets import upgraded
 from xrelay.formats.onnx.structure import check_expansion, check_supported, opsets_of
 from xrelay.formats.onnx.tensors import TensorReader
 
@@ -29,7 +30,7 @@ def read_onnx(source: Path | ModelProto, shapes: Shapes | None = None) -> Module
         (proto, raw), folder, label = read_model(Path(source)), Path(source).parent, str(source)
     _check_header(proto, label)
     try:
-        return _convert(proto, raw, TensorReader(folder), shapes or {})
+        return _convert(upgraded(proto, raw), raw, TensorReader(folder), shapes or {})
     except MALFORMED as error:
         raise Error(f"{label} is damaged ({error})") from error
 

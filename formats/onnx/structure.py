@@ -71,22 +71,25 @@ def check_expansion(graph: GraphProto, functions: Functions) -> None:
     """A few functions that call each other can describe more nodes than any machine holds."""
     if not functions:
         return
-    bodies = {key: list(map(function_key, _walk(each.node))) for key, each in functions.items()}
+    bodies = {key: list(map(function_key, all_nodes(each.node))) for key, each in functions.items()}
     sizes: dict[tuple[str, str, str], int] = {}
     try:
         for key in TopologicalSorter(bodies).static_order():
             sizes[key] = 1 + sum(sizes[callee] for callee in bodies.get(key, ()))
     except CycleError as error:
         raise Error(f"the function '{error.args[1][0][1]}' calls itself") from None
-    if sum(sizes.get(function_key(node), 0) for node in _walk(graph.node)) > MOST_EXPANDED_NODES:
+    if (
+        sum(sizes.get(function_key(node), 0) for node in all_nodes(graph.node))
+        > MOST_EXPANDED_NODES
+    ):
         raise Error(f"the model's functions expand to more than {MOST_EXPANDED_NODES} nodes")
 
 
-def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
         for graph in subgraphs(node):
-            yield from _walk(graph.node)
+            yield from all_nodes(graph.node)
 
 
 def check_supported(graph: GraphProto, opsets: Mapping[str, int], functions: Functions) -> None:

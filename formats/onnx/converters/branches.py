@@ -5,6 +5,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from xrelay.dialects import dims
 from xrelay.dialects.core import IfOp
 from xrelay.dialects.errors import Error
 from xrelay.formats.onnx.containers import common_form, form_of, materialize
@@ -22,10 +23,13 @@ def branch(node: Node) -> Sequence[Any]:
     try:
         with node.scope.model.undone_on_failure():
             return _fill(node, op)
-    except Error:
+    except Error as error:
         truth = node.known(condition)
-        if truth is None or truth.dtype != bool:
+        if truth is None:
             raise
+        if truth.dtype != bool:
+            symbols = ", ".join(sorted(dims.symbols_of(truth.flat)))
+            raise Error(f"{error}; shapes= can decide the branch by fixing {symbols}") from None
     node.builder.block.erase_op(op, safe_erase=False)
     return _run(node, _BRANCHES[not truth])
 

@@ -15,7 +15,7 @@ from xrelay.formats.onnx.registry import converts, twin
 twin("DynamicQuantizeLinear", qnn.DynamicQuantize)
 
 
-def _zero_point(node: Node, index: int, dtype: str) -> SSAValue:
+def zero_point_at(node: Node, index: int, dtype: str) -> SSAValue:
     return node.constant(0, dtype) if node.optional(index) is None else node[index]
 
 
@@ -36,12 +36,12 @@ def quantize(node: Node) -> SSAValue:
     }
     if node.attribute("precision"):
         attributes["precision"] = node.dtype_attribute("precision")
-    return node.emit(qnn.Quantize, node[0], node[1], _zero_point(node, 2, dtype), **attributes)
+    return node.emit(qnn.Quantize, node[0], node[1], zero_point_at(node, 2, dtype), **attributes)
 
 
 @converts("DequantizeLinear")
 def dequantize(node: Node) -> SSAValue:
-    operands = node[0], node[1], _zero_point(node, 2, node.dtype())
+    operands = node[0], node[1], zero_point_at(node, 2, node.dtype())
     dtype = node.dtype_attribute("output_dtype", node.dtype(1))
     return node.emit(qnn.Dequantize, *operands, out_dtype=dtype, **_granularity(node))
 
@@ -70,7 +70,7 @@ def _shared(node: Node, zero_point: SSAValue) -> SSAValue:
 
 def _integer_product(node: Node, data: int, weight: int, *zero_points: int) -> SSAValue:
     """The int32 matrix product or convolution of the inputs at these indices."""
-    zeros = [_zero_point(node, z, node.dtype(x)) for z, x in zip(zero_points, (data, weight))]
+    zeros = [zero_point_at(node, z, node.dtype(x)) for z, x in zip(zero_points, (data, weight))]
     zeros[1] = _shared(node, zeros[1])
     if "MatMul" in node.op_type:
         zeros[0] = _per_row(node, zeros[0])

@@ -1,0 +1,122 @@
+"""Each op by the definition of its model's opset, where ONNX's suite has only the newest."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_support import assert_agrees, assert_same, floats, model
+
+import xrelay
+from xrelay.runtime.samples import sample_inputs
+
+PARAMETERS = """<float[4] p = {1, 2, 0.5, 3}, float[4] q = {0.1, 0.2, 3, 4}, float[3] r = {1, -2, 3},
+    float[2, 3] t = {1, 2, 3, 4, 5, 6}, float[2, 2, 2, 2] w = {1,2,3,4,5,6,7,8,-1,2,3,-4,1,0,1,0},
+    int64[1] one = {1}, int32 three = {3}, float half = {0.5}>"""
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (7, "y = BatchNormalization(x, p, q, q, p)"),
+        (7, "y = Clip<min = -0.5>(x)"),
+        (7, "y = Flatten<axis = 0>(x)"),
+        (7, "y = AveragePool<kernel_shape = [2, 2], pads = [1,0,0,1], count_include_pad = 1>(x)"),
+        (7, "a = Elu<alpha = 0.3>(x)  b = Selu(a)  y = Softsign(b)"),
+        (8, "y = Max(x, r, half)"),
+        (9, "y = Slice<starts = [1, -2], ends = [9, 9], axes = [1, 3]>(x)"),
+        (9, "y = MeanVarianceNormalization(x)"),
+        (9, "y = Shrink<bias = 0.2>(x)"),
+        (10, "y = ThresholdedRelu(x)"),
+        (11, "y = Softmax(x)"),
+        (11, "y = LogSoftmax<axis = -2>(x)"),
+        (11, "y = Hardmax<axis = 2>(x)"),
+        (11, "a, y = Split<axis = 1, split = [1, 3]>(x)"),
+        (11, "y = Unsqueeze<axes = [-1, 0]>(x)"),
+        (11, "y = ReduceSum<axes = [1, -1], keepdims = 0>(x)"),
+        (11, "y = ReduceLogSumExp<axes = [0, 2], keepdims = 0>(x)"),
+        (11, 'y = Conv<group = 2, auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)'),
+        (11, 'y = DepthToSpace<blocksize = 2, mode = "CRD">(x)'),
+        (11, "y = Clip(x, \"\", half)"),
+        (12, "y = Pow(x, three)"),
+        (12, "y = Celu<alpha = 2.0>(x)"),
+        (12, "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)"),
+        (13, "y = ReduceL2<axes = [-1]>(x)"),
+        (13, "m = ReduceMean<axes = [1, 2], keepdims = 0>(x) "
+             "y = Gemm<transB = 1, alpha = 2.0>(m, t, half)"),
+        (14, "a = HardSwish(x)  y = LpNormalization<axis = 1, p = 1>(a)"),
+        (17, "y = LayerNormalization(x, r)"),
+        (17, "y = LayerNormalization<axis = 2>(x, t, t)"),
+        (17, "a, b, y = LayerNormalization<axis = 1>(x, t, r)"),
+        (18, "y = ReduceSumSquare<noop_with_empty_axes = 1>(x)"),
+        (18, "a, b, y = Split<axis = 0, num_outputs = 3>(x)"),
+        (21, "y = GroupNormalization<num_groups = 2>(x, p, q)"),
+        (23, "y = RMSNormalization(x, r)"),
+    ],
+)  # fmt: skip
+def test_op_agrees_with_onnxruntime(opset, nodes):
+    source = model(f"g (float[n, 4, 2, 3] x) => (float y) {PARAMETERS} {{ {nodes} }}", opset)
+    source.graph.output[0].type.tensor_type.ClearField("shape")
+    assert_agrees(source, {"x": floats(5, 4, 2, 3)}, {"x": floats(3, 4, 2, 3)})
+
+
+def run(nodes, x, opset=21):
+    element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
+    source = model(f"g ({element}{list(x.shape)} x) => (float y) {{ {nodes} }}", opset)
+    return xrelay.compile(xrelay.load(source))(x)
+
+
+def test_broadcast_by_attribute_before_opset_7():
+    source = model(
+        "g (float[2, 2] x, float[2] v) => (float[2, 2] y) { y = Add<broadcast = 1, axis = 0>(x, v) }",
+        6,
+    )
+    x, v = floats(2, 2), floats(2, seed=1)
+    assert_same(xrelay.interpret(xrelay.load(source), x, v), x + v[:, None])
+
+
+def test_softplus_does_not_overflow_or_vanish():
+    x = np.float32([-80, 0, 200, np.inf, -np.inf])
+    np.testing.assert_allclose(run("y = Softplus(x)", x), np.logaddexp(x, 0), rtol=1e-5)
+
+
+def test_log_sum_exp_of_large_and_infinite_values():
+    x = np.float32([[1000, 1000], [-np.inf, -np.inf], [np.inf, 0]])
+    found = run("y = ReduceLogSumExp<axes = [1], keepdims = 0>(x)", x, 13)
+    assert_same(found, np.logaddexp.reduce(x, 1))
+
+
+def test_normalisation_of_data_far_from_zero():
+    nodes = "s = Constant<value_floats = [1.0]>()  y = LayerNormalization(x, s)"
+    assert_same(run(nodes, np.float32([[10000, 10002]])), np.float32([[-1, 1]]))
+
+
+def test_clip_keeps_large_integers_exact():
+    nodes = f'top = Constant<value_int = {2**60 + 1}>()  y = Clip(x, "", top)'
+    assert run(nodes, np.array([2**61, 5])).tolist() == [2**60 + 1, 5]
+
+
+def test_cast_to_text_and_back():
+    x = np.float32([1.5, -np.inf, np.nan])
+    assert run("y = Cast<to = 8>(x)", x).tolist() == ["1.5", "-INF", "NaN"]
+    assert_same(run("s = Cast<to = 8>(x)  y = Cast<to = 1>(s)", x), x)
+
+
+CASES = Path(__file__).parents[2] / "cases"
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize(
+    "path",
+    [p for kind in ("import", "simplify", "fold") for p in sorted(CASES.glob(f"{kind}-*.onnxtxt"))],
+    ids=lambda path: path.stem,
+)
+def test_known_fault(path):
+    inputs, _ = sample_inputs(xrelay.load(path))
+    spread = {
+        name: (x * 100 if x.dtype.kind == "f" else np.arange(x.size).reshape(x.shape)).astype(
+            x.dtype
+        )
+        for name, x in inputs.items()
+    }
+    assert_agrees(onnx.load(path), inputs, spread)
