@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from xrelay.formats.relay_text.source import SourceError
 
 _SPECIAL = re.compile(
-    r'"[^"\n]*"|//[^\n]*|/\*|\b(?:VirtualDevice|SEScope)\(|#\[metadata\]|\bMETADATA:'
+    r'"[^"\n]*"|//[^\r\n]*|/\*|\b(?:VirtualDevice|SEScope)\(|#\[metadata\]|\bMETADATA:'
     r'|#\[\s*version\s*=\s*"(?P<new>[^"\n]*)"\s*\]|(?<![\w%@./])v(?P<old>\d+\.\d+\.\d+)'
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")

@@ -11,6 +11,8 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xrelay.dialects.errors import Error, source_error
 from xrelay.dialects.limits import DEEPEST_NESTING
 
+_LINE_END = re.compile(r"\r\n?|\n")
+
 
 class SourceError(Error):
     """A fault at an offset of the text. `Source.explain` makes it the error that the user sees."""
@@ -42,7 +44,7 @@ class Source:
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+        return [0, *(match.end() for match in _LINE_END.finditer(self.text))]
 
     def position(self, at: int) -> tuple[int, int]:
         """The line and the column of an offset, counted from 1."""
@@ -55,7 +57,7 @@ class Source:
 
     def explain(self, error: SourceError) -> Error:
         line, column = self.position(error.at)
-        text = self.text[error.at - column + 1 :].partition("\n")[0]
+        text = _LINE_END.split(self.text[error.at - column + 1 :], 1)[0]
         # The builder's messages name the place too.
         cause = str(error).replace(f" at {self.filename.data}:{line}:{column}:", ":")
         return source_error(self.filename.data, line, column, text, cause)

@@ -19,6 +19,7 @@ PROGRAMS = {
     "comparisons": ("1 + 1 < 3 == True", True),
     "signs": ("--5 - -2 -1", 6),
     "nested comments": ('/* a /* "b */ c */ 1 // d /*\n + 2', 3),
+    "line ends": ("1 // a\r+ 2 // b\r\n+ 3", 6),
     "discard": ("let %r = ref(1); ref_write(%r, 2); ref_read(%r)", 2),
     "old references": ("v0.0.4\nlet %r = ref(1); (%r := %r^ + 4);; %r^", 5),
     "old parentheses": ("v0.0.4\nlet %x: (int) = 3; %x", 3),
