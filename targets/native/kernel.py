@@ -58,6 +58,10 @@ class Kernel(Code):
         return size if isinstance(size, int) else self.argument(size)
 
     def address(self, buffer: Buffer, offset: Dim = 0) -> Pointer:
+        if buffer.alias is not None:
+            first, count = self.address(buffer.alias).view(buffer.dtype), self.size(offset)
+            with self.at_entry():
+                return first + count
         base, start = self.argument(Base(buffer)), self.argument(Offset(buffer, offset))
         with self.at_entry():
             return self.pointer((self._bases + base).load() + start, buffer.dtype)

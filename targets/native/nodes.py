@@ -34,6 +34,8 @@ class Buffer:
     """The data of a constant. Offsets count from its first element."""
     producer: Producer | None = None
     """Set while the buffer is *pending*: no step fills it yet, and one may never have to."""
+    alias: Buffer | None = None
+    """A filled buffer whose memory this one reads as another dtype."""
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property

@@ -51,6 +51,7 @@ class Plan:
         """The op that is being lowered, for the labels of steps."""
         self.packers: dict[Buffer, Callable[[Array], None]] = {}
         self._packed: dict[Hashable, Buffer] = {}
+        self._dense: dict[Tensor, Tensor] = {}
         self._absorbed: set[Buffer] = set()
 
     # Tensors
@@ -83,17 +84,21 @@ class Plan:
         return self._compact_copy(tensor, tensor.layout)
 
     def dense(self, tensor: Tensor) -> Tensor:
-        """The tensor in row-major order."""
-        return self.stored(tensor) if tensor.is_dense else self._copy(tensor)
+        """The tensor in row-major order. Those who ask for the same one share a copy."""
+        if tensor.is_dense:
+            return self.stored(tensor)
+        if tensor not in self._dense:
+            self._dense[tensor] = self._copy(tensor)
+        return self._dense[tensor]
 
     def with_unit_stride(self, tensor: Tensor) -> Tensor:
         """The tensor as a view whose last axis is contiguous."""
         if tensor.is_view and (tensor.strides[-1] == 1 or tensor.shape[-1] == 1):
             return self.stored(tensor)
-        return self._copy(tensor)
+        return self.dense(tensor)
 
     def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
-        return tensor.try_reshape(shape) or self._copy(tensor).reshape(shape)
+        return tensor.try_reshape(shape) or self.dense(tensor).reshape(shape)
 
     def settled(self, tensor: Tensor) -> Tensor:
         """The tensor in a form that is as cheap to read again as memory is."""

@@ -10,12 +10,12 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
-def assert_close(found, expected, tolerance=2e-5):
+def assert_close(found, expected, tolerance=2e-5, floor=0):
     """Floats may differ by a part of the largest value. NaN, infinities and the rest may not."""
     for a, b in zip(as_tuple(found), as_tuple(expected), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         if a.dtype.kind == "f":
-            scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+            scale = np.abs(b[np.isfinite(b)]).max(initial=floor)
             np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
         else:
             np.testing.assert_array_equal(a, b)

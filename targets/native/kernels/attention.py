@@ -61,6 +61,7 @@ class Attention(Product):
             product = read.buffer.producer
             if (
                 isinstance(product, Product)
+                and product.tile is self.tile is None
                 and (product.left.rank, product.dtype) == (self.left.rank, self.dtype)
                 and product.shape == self.left.shape
                 and read is Tensor.dense(read.buffer, product.shape).node

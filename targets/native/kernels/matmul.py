@@ -61,13 +61,14 @@ class Product(Producer):
     right: Tensor
     shape: Shape
     dtype: str
+    tile: Tile | None = None
 
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
         left, right = plan.with_unit_stride(self.left), self.right
         plan.fill(right.node)
         epilogue = Epilogue(plan, work, result)
         (*batch, rows, depth), columns = left.shape, right.shape[-1]
-        tile = Tile.fitting(plan.cpu, self.dtype, columns)
+        tile = self.tile or Tile.fitting(plan.cpu, self.dtype, columns)
         panels, count = tile.panels(columns), dims.product(batch)
         sizes = depth * tile.itemsize, depth * tile.width, tile.rows, plan.threads
         blocks = derive(choose_blocks, count, rows, panels, *sizes)
@@ -101,4 +102,5 @@ class Product(Producer):
                 epilogue.prefetch(kernel, *block_at)
                 tile.multiply(kernel, taken, length, (start, stride), panel, sums, ahead)
                 epilogue.apply(kernel, *block_at, sums)
-        plan.launch(kernel, blocks.tasks, "matmul", 2 * count * rows * depth * columns)
+        flops = 2 * count * rows * depth * columns * tile.terms
+        plan.launch(kernel, blocks.tasks, "matmul", flops)

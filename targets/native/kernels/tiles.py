@@ -30,6 +30,9 @@ class Tile:
     dtype: str
     rows: int
     vectors: int
+    multiply_add: Callable[[Value, Value, Value], Value] = Value.multiply_add
+    terms: int = 1
+    """The products that one `multiply_add` sums, where an element packs several numbers."""
 
     @staticmethod
     def fitting(cpu: Cpu, dtype: str, columns: Dim) -> "Tile":
@@ -79,7 +82,7 @@ class Tile:
             for row, totals in zip(rows, sums):
                 left = (row + k).load().splat(self.lanes)
                 for total, vector in zip(totals, right):
-                    total.value = left.multiply_add(vector, total.value)
+                    total.value = self.multiply_add(left, vector, total.value)
             if each_step is not None:
                 each_step()
 
