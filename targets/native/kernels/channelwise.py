@@ -4,6 +4,8 @@ Vectors run along the channels. A few neighbours in a row of the result are fold
 that each weight, and each pixel that their windows share, is loaded once.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,25 +14,47 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Cursor, Kernel
-from xrelay.targets.native.kernels.images import Image
+from xrelay.targets.native.kernels.images import Image, covered, positions
 from xrelay.targets.native.kernels.loops import Share
 from xrelay.targets.native.kernels.rows import Fold
 from xrelay.targets.native.kernels.tiles import Epilogue
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
-from xrelay.targets.native.tensors import Assignment, Tensor
+from xrelay.targets.native.tensors import Assignment, Tensor, apply
 
 _NEIGHBOURS = 4
 _LONGEST_UNROLLED = 9
 """Taps along the last axis. A longer window is a loop over pieces."""
+_FEW_CHANNELS = 3
+_MOST_SLICES = 25
 _ALL_CHANNELS = 1 << 40
+
+
+def fold_windows(
+    plan: Plan, data: Tensor, windows: Sequence[Window], fold: Fold, weights: Tensor | None = None
+) -> Tensor:
+    """Fold each window of channels-last data, times `weights` of [taps, channels] if given."""
+    shape = (*positions(data, windows), data.shape[-1])
+    taps = list(itertools.product(*(range(window.kernel) for window in windows)))
+    if len(taps) > _MOST_SLICES or not dims.proves_le(shape[-1], _FEW_CHANNELS):
+        return plan.pending(Channelwise(data, windows, fold, weights, shape, data.dtype))
+    # So few channels would not fill a vector. A plain loop over shifted copies does.
+    starts = []
+    for axis, window in enumerate(windows, 1):
+        data, start = covered(plan, data, axis, window, fold.identity)
+        starts.append(start)
+    data, terms = plan.stored(data), []
+    for number, tap in enumerate(taps):
+        term = data
+        for axis, (window, start, at) in enumerate(zip(windows, starts, tap), 1):
+            term = term.slice(axis, start + at * window.dilation, window.count, window.stride)
+        terms.append(term * weights.slice(0, number, 1).broadcast(shape) if weights else term)
+    return functools.reduce(functools.partial(apply, fold.combine), terms)
 
 
 @dataclass
 class Channelwise(Producer):
-    """Folds the windows of `data`, or with `weights` of [taps, channels] sums their products."""
-
     data: Tensor
     windows: Sequence[Window]
     fold: Fold

@@ -1,0 +1,349 @@
+"""Convolution with a 3x3 window by Winograd's method, which needs up to four times fewer products.
+
+The result is cut into square *patches*. The data under a patch and the weights are both taken to
+their values at a grid of points, where convolving is one matrix product for each point, and the
+patch is interpolated from those. The transforms would smear an infinity or a NaN over the patch,
+so a patch that is not finite is computed again directly.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Shape
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.ops.windows import Window
+from xrelay.targets.native.kernel import Kernel, derive
+from xrelay.targets.native.kernels.images import Image
+from xrelay.targets.native.kernels.loops import ceildiv
+from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
+from xrelay.targets.native.llvm.code import Code
+from xrelay.targets.native.llvm.cpu import Cpu
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.nodes import Buffer
+from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.run.caches import level2_bytes
+from xrelay.targets.native.tensors import Assignment, Tensor, typical
+
+_PAIRS = {2: (1.0,), 4: (0.625, 1.5)}
+"""For each side of a patch: the points are 0, plus and minus each of these, and infinity.
+
+These lose several times less to rounding than the customary 1 and 2.
+"""
+_MOST_SHARED = 32
+"""Up to so many patches, threads share the transformed data and divide the weights."""
+_LEAST_IN_BLOCK, _MOST_IN_BLOCK = 26, 64
+_FETCH_BYTES_PER_CYCLE = 4
+"""What one core can expect from main memory."""
+
+
+def best_side(cpu: Cpu, windows: Sequence[Window], weights: Array) -> int | None:
+    """The side of the patches that take the fewest cycles on one image. None if direct is best."""
+    steps = [(w.kernel, w.stride, w.dilation) for w in windows]
+    if steps != [(3, 1, 1)] * 2 or weights.dtype != np.float32:
+        return None
+    inputs, outputs = weights.shape[-2:]
+
+    def cycles(side: int) -> float:
+        patches = math.prod(ceildiv(typical(w.count), side) for w in windows)
+        points = (side + 2) ** 2
+        products = patches * points * inputs * max(outputs, cpu.lanes) / (2 * cpu.lanes)
+        fetching = points * inputs * outputs * 4 / _FETCH_BYTES_PER_CYCLE
+        vectors = ceildiv(inputs, cpu.lanes) + ceildiv(outputs, cpu.lanes)
+        transforms = patches * points * (vectors * 5 + 8) if side > 1 else 0
+        return max(products, fetching) + transforms
+
+    best = min((1, *_PAIRS), key=cycles)
+    return best if best > 1 else None
+
+
+# Transforms along one axis
+
+
+def _evaluated(cells: Sequence[Value]) -> list[Value]:
+    """The data's transform. Each result leaves out one point's factor of the points' polynomial."""
+    pairs = _PAIRS[len(cells) - 2]
+
+    def without(terms: Sequence[Value], roots: Sequence[float]) -> Value:
+        *lower, total = terms
+        for term, coefficient in zip(
+            lower, np.poly([root**2 for root in roots] or [])[::-1] if roots else ()
+        ):
+            total = term.multiply_add(coefficient, total)
+        return total
+
+    results = [without(cells[::2], pairs)]
+    for point in pairs:
+        others = [each for each in pairs if each != point]
+        odd, even = without(cells[1:-1:2], others), without(cells[2::2], others)
+        results += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
+    return [*results, without(cells[1::2], pairs)]
+
+
+def _interpolated(values: Sequence[Value]) -> list[Value]:
+    side, (at_zero, *middle, at_infinity) = len(values) - 2, values
+    pairs = list(zip(middle[::2], middle[1::2]))
+    halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    results = []
+    for power in range(side):
+        total = {0: at_zero, side - 1: at_infinity}.get(power)
+        for point, term in zip(_PAIRS[side], halves[power % 2]):
+            factor = point**power
+            total = term * factor if total is None else term.multiply_add(factor, total)
+        results.append(total)
+    return results
+
+
+def _weight_transform(side: int) -> Array:
+    """The matrix that takes the 9 taps to the grid of points."""
+    points = [0, *(sign * point for point in _PAIRS[side] for sign in (1, -1))]
+    rows = [
+        np.array([1, point, point**2]) / math.prod(point - p for p in points if p != point)
+        for point in points
+    ]
+    matrix = np.array([*rows, (0, 0, 1)])
+    return np.kron(matrix, matrix).astype(np.float32)
+
+
+def _along_both_axes(
+    code: Code,
+    transform: Callable[[Sequence[Value]], list[Value]],
+    size: int,
+    read: Callable[[Value], Value],
+    write: Callable[[Value, Value], None],
+) -> None:
+    """Transform a square of vectors. `read` and `write` take an element's row-major number."""
+    lanes = code.cpu.lanes
+    between = code.stack("float32", size * size * lanes)
+    with code.loop(0, size) as column:
+        results = transform([read(column + row * size) for row in range(size)])
+        for row, value in enumerate(results):
+            (between + (column + row * size) * lanes).store(value)
+    with code.loop(0, len(results)) as row:
+        cells = [(between + (row * size + column) * lanes).load(lanes) for column in range(size)]
+        for column, value in enumerate(transform(cells)):
+            write(row * len(results) + column, value)
+
+
+# Functions that all layers share
+
+
+@cache
+def _data_function(cpu: Cpu, side: int, is_ragged: bool) -> Code:
+    """Takes the addresses of a patch's pixels to rows of channels that are `stride` apart."""
+    code = Code(cpu, "pointer", "int64", "pointer", "int64")
+    table, channels, out, stride = code.parameters
+    with code.loop(0, channels, cpu.lanes) as channel:
+        mask = code.first_lanes(channels - channel, cpu.lanes) if is_ragged else None
+
+        def read(number: Value) -> Value:
+            pixel = code.pointer((Pointer(table, "int64") + number).load(), "float32")
+            return (pixel + channel).load(cpu.lanes, mask)
+
+        def write(number: Value, value: Value) -> None:
+            (Pointer(out, "float32") + (number * stride + channel)).store(value)
+
+        _along_both_axes(code, _evaluated, side + 2, read, write)
+    return code
+
+
+@cache
+def _result_function(tile: Tile, side: int) -> Code:
+    """Takes sums that are `stride` apart to a patch of one panel. Returns 0 if it is finite."""
+    code = Code(tile.cpu, "pointer", "int64", "pointer")
+    sums, stride, patch = code.parameters
+    total = code.variable(code.constant(0, "float32", tile.lanes))
+    with code.loop(0, tile.width, tile.lanes) as channel:
+        written: list[Value] = []
+
+        def read(number: Value) -> Value:
+            return (Pointer(sums, "float32") + (number * stride + channel)).load(tile.lanes)
+
+        def write(number: Value, value: Value) -> None:
+            (Pointer(patch, "float32") + (number * tile.width + channel)).store(value)
+            written.append(value)
+            if len(written) == side:
+                total.value += sum(written[1:], written[0])
+
+        _along_both_axes(code, _interpolated, side + 2, read, write)
+    code.leave((total.value * 0).differs(0).fold(lambda a, b: a | b).cast("int64"))
+    return code
+
+
+@cache
+def _direct_function(tile: Tile, side: int) -> Code:
+    """A patch of one panel from its pixels' addresses, and the weights as they were given."""
+    code = Code(tile.cpu, "pointer", "pointer", "pointer", *("int64",) * 6)
+    table, patch, weights, inputs, outputs, down, across, per_input, per_output = code.parameters
+    with code.loop(0, tile.width, tile.lanes) as first:
+        totals = Pointer(patch, "float32") + first
+        columns = (code.vector(range(tile.lanes)) + first).at_most(outputs - 1) * per_output
+        with code.loop(0, side * side) as pixel:
+            (totals + pixel * tile.width).store(code.constant(0, "float32", tile.lanes))
+        with code.loop(0, 3) as y, code.loop(0, 3) as x, code.loop(0, inputs) as channel:
+            start = Pointer(weights, "float32") + (y * down + x * across + channel * per_input)
+            factors = (start + columns).load()
+            with code.loop(0, side) as row, code.loop(0, side) as column:
+                entry = Pointer(table, "int64") + ((row + y) * (side + 2) + column + x)
+                value = (code.pointer(entry.load(), "float32") + channel).load()
+                total = totals + (row * side + column) * tile.width
+                total.store(factors.multiply_add(value, total.load(tile.lanes)))
+    return code
+
+
+class Blocks(NamedTuple):
+    """There are `count` blocks of patches, each with `runs` runs of panels.
+
+    Either a step before transforms all the `shared` patches, or each task does its own block.
+    """
+
+    tasks: int
+    count: int
+    runs: int
+    shared: int
+
+
+def choose_blocks(patches: int, panels: int, patch_bytes: int, threads: int) -> Blocks:
+    if not patches:
+        return Blocks(0, 1, 1, 0)
+    if patches <= _MOST_SHARED:
+        return Blocks(panels, 1, panels, patches)
+    most = min(max(level2_bytes() // 2 // patch_bytes, _LEAST_IN_BLOCK), _MOST_IN_BLOCK)
+    count = min(ceildiv(ceildiv(patches, most), threads) * threads, ceildiv(patches, 6))
+    runs = min(ceildiv(threads, count), panels)
+    return Blocks(count * runs, count, runs, 0)
+
+
+@dataclass
+class Winograd(Producer):
+    """`data` is [batch, height, width, inputs], and `weights` a constant [3, 3, inputs, outputs]."""
+
+    data: Tensor
+    weights: Tensor
+    windows: Sequence[Window]
+    side: int
+    shape: Shape
+    dtype: str = "float32"
+
+    @property
+    def points(self) -> int:
+        return (self.side + 2) ** 2
+
+    @property
+    def grid(self) -> Shape:
+        """The patches along the batch and the two spatial axes."""
+        return self.shape[0], *(dims.ceildiv(dim, self.side) for dim in self.shape[1:3])
+
+    def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+        side, points, patches = self.side, self.points, dims.product(self.grid)
+        spans = [w._replace(kernel=side + 2, stride=side) for w in self.windows]
+        image, epilogue = Image.of(plan, self.data, spans), Epilogue(plan, work, result)
+        known: Any = self.weights.array
+        inputs, outputs = known.shape[2:]
+        tile = Tile.fitting(plan.cpu, self.dtype, outputs)
+        panels, row = ceildiv(outputs, tile.width), ceildiv(inputs, tile.lanes) * tile.lanes
+        blocks = derive(choose_blocks, patches, panels, points * row * 4, plan.threads)
+        # A line is added to each point's matrix, or they would all compete for the same sets.
+        room = points * (dims.minimum(patches, _MOST_IN_BLOCK) * row + 16)
+        common = plan.allocate((room,), self.dtype).load.buffer
+
+        def transform(kernel: Kernel, patch: Int, out: Pointer, count: Value) -> None:
+            function = kernel.argument(_data_function(plan.cpu, side, row != inputs))
+            table = self._addresses(kernel, image, patch)
+            kernel.call(function, table, kernel.argument(inputs), out, count * row + 16)
+
+        kernel = Kernel(plan.cpu)
+        start = kernel.address(common) + kernel.task * row
+        transform(kernel, kernel.task, start, kernel.argument(patches))
+        plan.launch(kernel, blocks.shared, "winograd data")
+
+        kernel = Kernel(plan.cpu)
+        count, runs, shared = map(kernel.argument, blocks[1:])
+        run, block = kernel.task % runs, kernel.task // runs
+        top, bottom = (kernel.argument(patches) * each // count for each in (block, block + 1))
+        own, height = kernel.scratch(self.dtype, room), bottom - top
+        with kernel.when(shared.equals(0)), kernel.loop(top, bottom) as patch:
+            transform(kernel, patch, own + (patch - top) * row, height)
+        left = Pointer(
+            shared.equals(0).select(own.address, kernel.address(common).address), self.dtype
+        )
+        sums = kernel.scratch(self.dtype, points * (_MOST_IN_BLOCK * tile.width + 16))
+        sums_stride, tiles = height * tile.width + 16, (height + (tile.rows - 1)) // tile.rows
+        share = (tiles + (tile.width * 4 - 1)) // tiles
+        with kernel.loop(run * panels // runs, (run + 1) * panels // runs) as number:
+            with kernel.loop(0, points) as point:
+                panel = kernel.address(self._packed(plan, tile, known))
+                panel += (number * points + point) * (inputs * tile.width)
+                following = (panel + inputs * tile.width).view("int8")
+                with row_tiles(kernel, 0, height, tile.rows) as (index, first, taken):
+                    rows = left + (point * (height * row + 16) + first * row), row
+                    out = sums + (point * sums_stride + first * tile.width), tile.width
+                    ahead = following + index * share * inputs, share
+                    tile.multiply(kernel, taken, inputs, rows, panel, out, ahead)
+            with kernel.loop(top, bottom) as patch:
+                given = sums + (patch - top) * tile.width, sums_stride
+                self._finish(kernel, image, tile, epilogue, patch, number * tile.width, given)
+        flops = 18 * inputs * dims.product(self.shape)
+        plan.launch(kernel, blocks.tasks, "winograd", flops)
+
+    def _addresses(self, kernel: Kernel, image: Image, patch: Int) -> Pointer:
+        table = kernel.stack("int64", self.points)
+        with image.taps(kernel, kernel.unravel(patch, self.grid)) as (number, place):
+            (table + number).store(image.address(kernel, place))
+        return table
+
+    def _finish(
+        self,
+        kernel: Kernel,
+        image: Image,
+        tile: Tile,
+        epilogue: Epilogue,
+        patch: Int,
+        column: Value,
+        sums: tuple[Pointer, Int],
+    ) -> None:
+        """Interpolate one panel of a patch, and hand its rows to the epilogue."""
+        side, (inputs, outputs) = self.side, self.weights.shape[2:]
+        pixels = kernel.stack(self.dtype, side * side * tile.width)
+        batch, y, x = kernel.unify(*kernel.unravel(patch, self.grid))
+        height, width = map(kernel.size, self.shape[1:3])
+        corner = (batch * height + y * side) * width + x * side
+        rows, columns = (height - y * side).at_most(side), (width - x * side).at_most(side)
+        with kernel.loop(0, rows) as row:
+            epilogue.prefetch(kernel, corner + row * width, columns, column, tile.width)
+        spoilt = kernel.call(kernel.argument(_result_function(tile, side)), *sums, pixels)
+        with kernel.when(spoilt.differs(0)):
+            weights = kernel.element(self.weights.load, [0, 0, 0, column])
+            sizes = (
+                kernel.size(inputs),
+                kernel.size(outputs) - column,
+                *map(kernel.size, self.weights.strides),
+            )
+            table = self._addresses(kernel, image, patch)
+            kernel.call(
+                kernel.argument(_direct_function(tile, side)), table, pixels, weights, *sizes
+            )
+        with kernel.loop(0, rows) as row:
+            given = pixels + row * (side * tile.width), tile.width
+            epilogue.apply(kernel, corner + row * width, columns, column, tile.width, given)
+
+    def _packed(self, plan: Plan, tile: Tile, weights: Array) -> Buffer:
+        """For each panel, its matrix at each point."""
+        inputs, outputs = weights.shape[2:]
+        starts, matrix = range(0, outputs, tile.width), _weight_transform(self.side)
+
+        def pack(flat: Array) -> None:
+            taps = np.empty((3, 3, inputs, tile.width), np.float32)
+            for panel, start in zip(flat.reshape(len(starts), self.points, -1), starts):
+                taps[..., : outputs - start] = weights[..., start : start + tile.width]
+                taps[..., outputs - start :] = 0
+                with np.errstate(all="ignore"):
+                    np.matmul(matrix, taps.reshape(9, -1), out=panel)
+
+        key = "winograd", self.side, weights.ctypes.data, weights.shape, weights.strides
+        return plan.packed(key, self.dtype, len(starts) * self.points * inputs * tile.width, pack)

@@ -1,0 +1,178 @@
+"""Convolutions, and the choice of a kernel for each."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Shape
+from xrelay.dialects.ops import transposed_convolution as transposed
+from xrelay.dialects.ops.convolution import Conv1d, Conv2d, Conv3d
+from xrelay.dialects.ops.windows import Window, permute
+from xrelay.dialects.rules import ShapeRules
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.channelwise import fold_windows
+from xrelay.targets.native.kernels.convolution import Convolution
+from xrelay.targets.native.kernels.images import channels_first, channels_last, covered, positions
+from xrelay.targets.native.kernels.winograd import Winograd, best_side
+from xrelay.targets.native.llvm.values import BITS
+from xrelay.targets.native.nodes import Buffer
+from xrelay.targets.native.ops.matmul import mixes_floats, product
+from xrelay.targets.native.ops.reductions import SUM
+from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.registry import lowers, result_dtype
+from xrelay.targets.native.tensors import Assignment, Tensor, inverse
+
+_FEW_CHANNELS = 8
+_MOST_PHASES = 64
+
+
+def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Channels-last `data` with `weights` of [groups, *taps, inputs, outputs]."""
+    groups, *taps, inputs, outputs = weights.shape
+    shape, known = (*positions(data, windows), groups * outputs), weights.array
+    if 0 in (*shape, *weights.shape):
+        return Tensor.full(shape, 0, data.dtype)
+    if inputs == outputs == 1:
+        factors = weights.transpose((*range(1, weights.rank), 0))
+        factors = _reshaped(plan, factors, (dims.product(taps), groups))
+        return fold_windows(plan, data, windows, SUM, factors)
+    if groups != 1:
+        return plan.pending(Convolution(data, weights, windows, shape, data.dtype))
+    if all(w.kernel == w.stride == 1 and (w.before, w.count) == (0, w.size) for w in windows):
+        return product(plan, data, weights.reshape((inputs, outputs)), shape[:-2])
+    if dims.proves_le(inputs, _FEW_CHANNELS) and taps[-1] != 1 and windows[-1].dilation == 1:
+        data, windows = _with_rows_as_taps(plan, data, windows)
+        weights = _reshaped(plan, weights, (1, *taps[:-1], 1, taps[-1] * inputs, outputs))
+    elif known is not None and (side := best_side(plan.cpu, windows, known)):
+        return plan.pending(Winograd(data, weights.reshape(known.shape[1:]), windows, side, shape))
+    return plan.pending(Convolution(data, weights, windows, shape, data.dtype))
+
+
+def _reshaped(plan: Plan, weights: Tensor, shape: Any) -> Tensor:
+    """A constant stays one."""
+    if (known := weights.array) is None:
+        return plan.reshape(weights, shape)
+    return Tensor.constant(np.ascontiguousarray(known).reshape(shape))
+
+
+def _with_rows_as_taps(
+    plan: Plan, data: Tensor, windows: Sequence[Window]
+) -> tuple[Tensor, list[Window]]:
+    """A few channels are too short a run, so they run on through a whole row of the window."""
+    last, axis = windows[-1], data.rank - 2
+    data, start = covered(plan, data, axis, last, 0)
+    data = plan.dense(data).slice(axis, start, last.count, last.stride)
+    shape = (*data.shape[:-1], last.kernel * data.shape[-1])
+    data = data.remap(shape, lambda offset, strides: (offset, (*strides[:-1], 1)))
+    return data, [*windows[:-1], Window(last.count, 1, 1, 1, 0, 0, last.count)]
+
+
+@dataclass
+class Phases(Producer):
+    """A transposed convolution, whose `windows` move over the result.
+
+    Result cells that are whole strides apart meet the same taps. Each such *phase* is an ordinary
+    convolution with those taps in reverse, so no zero is ever multiplied.
+    """
+
+    data: Tensor
+    weights: Tensor
+    windows: Sequence[Window]
+    shape: Shape
+    dtype: str
+
+    def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+        plan.fill(work.value.node, but=[result])
+        data = plan.with_unit_stride(self.data)
+        for phase in itertools.product(*(range(window.stride) for window in self.windows)):
+            piece, weights, windows = work, self.weights, []
+            for axis, (start, spread) in enumerate(zip(phase, self.windows), 1):
+                taps, window = _phase(spread, start)
+                piece = piece.slice(axis, start, window.count, spread.stride)
+                weights = weights.slice(axis, taps.start, len(taps), taps.step)
+                windows.append(window)
+            if 0 not in piece.shape and (read := piece.read_of(result)) is not None:
+                plan.assign(piece.substitute({read: convolve(plan, data, weights, windows).node}))
+
+
+def _phase(spread: Window, start: int) -> tuple[range, Window]:
+    """For the result's cells from `start` on: the taps that reach them, and their window."""
+    stride, dilation, shift = (
+        spread.stride,
+        spread.dilation,
+        start + dims.evaluate(spread.before, {}),
+    )
+    meeting = (t for t in reversed(range(spread.kernel)) if (shift - t * dilation) % stride == 0)
+    common = math.gcd(stride, dilation)
+    taps = range(next(meeting, -1), -1, -stride // common)
+    before, count = (
+        (taps.start * dilation - shift) // stride,
+        dims.ceildiv(spread.size - start, stride),
+    )
+    return taps, Window(spread.count, len(taps), 1, dilation // common, before, 0, count)
+
+
+def _orders(spec: Any) -> tuple[str, list[tuple[int, ...]]]:
+    """The weight's channel axes, and the transposes of data, weight and result to canonical."""
+    letters = "IO" if isinstance(spec, transposed.TransposedConvolution) else "OI"
+    return letters, spec.permutations(letters)
+
+
+def _windows(spec: Any, *shapes: Shape) -> list[Window]:
+    return spec.windows(ShapeRules(), *map(permute, shapes, _orders(spec)[1]))
+
+
+def oriented(spec: Any, data: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, list[Window]]:
+    """An op's operands and windows as `convolve` takes them."""
+    letters, (of_data, of_weight, _) = _orders(spec)
+    windows = _windows(spec, data.shape, weight.shape)
+    data, weight = channels_last(data.transpose(of_data)), weight.transpose(of_weight)
+    taps = (window.kernel for window in windows)
+    split = (spec.groups, weight.shape[0] // spec.groups, weight.shape[1], *taps)
+    weight = weight.resized((split[0] * split[1], *split[2:])).reshape(split)
+    weight = weight.transpose((0, *range(3, weight.rank), *(1 + letters.index(c) for c in "IO")))
+    return data.resized((*data.shape[:-1], spec.groups * weight.shape[-2])), weight, windows
+
+
+def restored(spec: Any, result: Tensor) -> Tensor:
+    """A channels-last result in the op's layout."""
+    return channels_first(result).transpose(inverse(_orders(spec)[1][2]))
+
+
+def _widened(op: TensorOp, *operands: Tensor) -> list[Tensor]:
+    dtype = result_dtype(op)
+    return [each.cast(dtype if BITS[dtype] >= 32 else "int32") for each in operands]
+
+
+@lowers(Conv1d, Conv2d, Conv3d, refuse=mixes_floats)
+def _convolution(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor) -> Tensor:
+    result = convolve(plan, *oriented(op.spec, *_widened(op, data, weight)))
+    return restored(op.spec, result).cast(result_dtype(op))
+
+
+def _unusual_phases(op: TensorOp) -> str | None:
+    windows = _windows(op.spec, *(tensor_type(each).shape for each in op.inputs))
+    if not dims.is_static([window.before for window in windows]):
+        return "native must know the padding before the program runs"
+    if math.prod(window.stride for window in windows) > _MOST_PHASES:
+        return f"native takes strides whose product is at most {_MOST_PHASES}"
+    return mixes_floats(op)
+
+
+@lowers(
+    transposed.Conv1dTranspose,
+    transposed.Conv2dTranspose,
+    transposed.Conv3dTranspose,
+    refuse=_unusual_phases,
+)
+def _transposed_convolution(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor) -> Tensor:
+    data, weight, windows = oriented(op.spec, *_widened(op, data, weight))
+    shape = (data.shape[0], *(w.size for w in windows), weight.shape[0] * weight.shape[-1])
+    result = plan.pending(Phases(data, weight, windows, shape, data.dtype))
+    return restored(op.spec, result).cast(result_dtype(op))

@@ -1,0 +1,141 @@
+"""Ops that bring an image to another size. They keep its layout."""
+
+from typing import Any
+
+from xrelay.dialects.dims import Dim, Relation, select
+from xrelay.dialects.ops.blocks import DepthToSpace, SpaceToDepth
+from xrelay.dialects.ops.rescaling import Upsampling
+from xrelay.dialects.ops.resize import Resize
+from xrelay.dialects.ops.windows import layout_permutation
+from xrelay.dialects.rules import ShapeRules, replace_dims
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.joins import join
+from xrelay.targets.native.llvm.values import Value
+from xrelay.targets.native.nodes import Index, Load
+from xrelay.targets.native.ops.elementwise import along
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
+from xrelay.targets.native.tensors import Tensor, apply, inverse
+
+_MOST_AXES = 3
+_ROUNDINGS = {
+    "floor": ("floor", 0),
+    "ceil": ("ceil", 0),
+    "round": ("rint", 0),
+    "round_prefer_floor": ("ceil", -0.5),
+    "round_prefer_ceil": ("floor", 0.5),
+}
+
+
+def _resize_of(op: TensorOp) -> Resize:
+    spec: Any = op.spec
+    return spec if isinstance(spec, Resize) else spec.resize(tensor_type(op.inputs[0]).shape)
+
+
+def _changes(op: TensorOp) -> dict[int, Any]:
+    """The axes that are resampled, each with its scale if that is stated."""
+    spec, old, new = _resize_of(op), tensor_type(op.inputs[0]).shape, result_shape(op)
+    axes = spec.resized_axes(len(old))
+    scales = zip(axes, spec.scales or [None] * len(axes))
+    return {a: scale for a, scale in scales if scale not in (1, None) or old[a] != new[a]}
+
+
+def _unusual_resize(op: TensorOp) -> str | None:
+    spec, changes = _resize_of(op), _changes(op)
+    if spec.method == "cubic" or spec.antialias or spec.crops:
+        return "native does not resize with a cubic, with antialiasing, or to a region"
+    if spec.keep_aspect_ratio_policy != "stretch" or len(changes) > _MOST_AXES:
+        return f"native resizes at most {_MOST_AXES} axes, each by its own scale"
+    if not all(isinstance(scale, float | int | None) for scale in changes.values()):
+        return "native must know the scales before the program runs"
+    return None if spec.method == "nearest_neighbor" else floats_only(op)
+
+
+def _coordinate(at: Value, old: Value, new: Value, scale: float | None, mode: str) -> Value:
+    """`Resize.coordinates`, for sizes that only the call knows."""
+    ratio = new / old if scale is None else scale
+    match mode:
+        case "asymmetric":
+            return at / ratio
+        case "tf_half_pixel_for_nn":
+            return (at + 0.5) / ratio
+        case "align_corners":
+            return at * (old - 1) / (new - 1).at_least(1)
+        case "pytorch_half_pixel":
+            return new.equals(1).select(at, (at + 0.5) / ratio - 0.5)
+        case "half_pixel_symmetric":
+            return (old - new / ratio) / 2 + (at + 0.5) / ratio - 0.5
+        case _:
+            return (at + 0.5) / ratio - 0.5
+
+
+def _nearest(at: Value, rounding: str) -> Value:
+    tie, (direction, shift) = (at * 2).intrinsic("rint") / 2, _ROUNDINGS[rounding]
+    at = (abs(at - tie) <= (abs(at) + 0.5) * 2**-24).select(tie, at)
+    return (at + shift).intrinsic(direction)
+
+
+def _clipped(cell: Value, last: Value) -> Value:
+    return cell.at_most(last).at_least(0).cast("int64")
+
+
+def _mixed(low: Value, high: Value, share: Value, is_unchanged: Value) -> Value:
+    return is_unchanged.select(low, low * (1 - share) + high * share)
+
+
+def _resampled(
+    plan: Plan, op: TensorOp, data: Tensor, new: tuple[Dim, ...], order: list[int]
+) -> Tensor:
+    """`data` is a view, and it and the `new` shape have the op's axes in `order`."""
+    spec, strides = _resize_of(op), data.strides
+    like = Tensor.full(new, 0, "int64")
+    corners, mixes = [like], []
+    for axis, scale in ((order.index(axis), scale) for axis, scale in _changes(op).items()):
+        old, count = data.shape[axis], new[axis]
+        parameters = scale, spec.coordinate_transformation_mode
+        at = apply(
+            _coordinate,
+            Tensor.positions((count,)).cast("float64"),
+            old,
+            count,
+            parameters=parameters,
+        )
+        if spec.method == "nearest_neighbor":
+            cells = [apply(_nearest, at, parameters=(spec.rounding,))]
+        else:
+            low = apply(Value.intrinsic, at, parameters=("floor",))
+            cells, same = [low, low + 1], select(Relation(old, "==", count), int(scale is None), 0)
+            share = along(plan.stored((at - low).cast(data.dtype)), axis, like)
+            mixes.append((share, Tensor.full(new, same, "bool")))
+        steps = (apply(_clipped, cell, old - 1, dtype="int64") * strides[axis] for cell in cells)
+        offsets = [along(plan.stored(step), axis, like) for step in steps]
+        corners = [corner + offset for offset in offsets for corner in corners]
+        strides = replace_dims(strides, axis, 0)
+    index = Index.of(data.load.index.offset, strides)
+    values = [Tensor.of(new, Load.of(data.load.buffer, index, each.node)) for each in corners]
+    for mix in mixes:
+        values = [apply(_mixed, *pair, *mix) for pair in zip(values[::2], values[1::2])]
+    return values[0]
+
+
+@lowers(Resize, Upsampling, refuse=_unusual_resize)
+def _resize(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    shape = result_shape(op)
+    if 0 in shape:
+        return Tensor.full(shape, 0, result_dtype(op))
+    data = plan.stored(data)
+    order = data.layout
+    result = _resampled(plan, op, data.transpose(order), tuple(shape[a] for a in order), order)
+    # A gather has no layout of its own. As a join of one part it keeps the data's.
+    return join(plan, [result], 0).transpose(inverse(order)).cast(result_dtype(op))
+
+
+@lowers(DepthToSpace, SpaceToDepth)
+def _move_blocks(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    spec: Any = op.spec
+    canonical = layout_permutation(spec.layout, "NCHW")
+    data = data.transpose(canonical)
+    split, axes, merged = spec.steps(ShapeRules(), data.shape)
+    moved = plan.reshape(data, split).transpose(axes)
+    return plan.reshape(moved, merged).transpose(inverse(canonical))

@@ -1,0 +1,215 @@
+"""Convolutions, pools and resizing on the native target, against the interpreter."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+from native_helpers import check, families, floats, trace
+
+import xrelay
+from xrelay import relay
+from xrelay.targets.native import region
+from xrelay.targets.native.llvm.cpu import host_cpu
+
+nn = relay.nn
+
+
+def spoilt(array):
+    """A copy with a NaN and both infinities in it."""
+    array = array.copy()
+    if array.size:
+        places = np.random.default_rng(array.size).integers(array.size, size=3)
+        array.flat[places] = np.nan, np.inf, -np.inf
+    return array
+
+
+def images(choose, channels, least, letters, layout):
+    """A shape in the layout, some of whose dims are symbols, and arrays that fit it."""
+    fixed = {"N": choose([1, 2]), "C": channels}
+    fixed |= {letter: size + choose(range(9)) for letter, size in zip(letters, least)}
+    free = [letter for letter in "N" + letters if choose([True, False])]
+    other = fixed | {letter: fixed[letter] + choose([1, 6]) for letter in free}
+    empty = fixed | ({"N": 0} if "N" in free else {})
+    first, second, third = (floats(*(each[c] for c in layout)) for each in (fixed, other, empty))
+    shape = tuple(letter.lower() if letter in free else fixed[letter] for letter in layout)
+    return shape, [first, np.asfortranarray(second), spoilt(second), third]
+
+
+def sliding(choose):
+    """The spatial letters, a kernel, the least sizes that it fits in, and attributes."""
+    rank = choose([1, 2, 2, 2, 3])
+    sizes = [1, 2, 3, 3, 5, 11] if rank < 3 else [1, 2, 3]
+    kernel, strides, dilation = (
+        tuple(choose(options) for _ in range(rank)) for options in (sizes, [1, 1, 2, 3], [1, 1, 2])
+    )
+    options = {"strides": strides, "dilation": dilation}
+    if choose(range(5)):
+        options["padding"] = tuple(choose([0, 1, 2]) for _ in range(2 * rank))
+    else:
+        options["auto_pad"] = choose(["same_upper", "same_lower"])
+    return "DHW"[-rank:], kernel, [(k - 1) * d + 1 for k, d in zip(kernel, dilation)], options
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_convolutions(seed):
+    choose = random.Random(seed).choice
+    letters, kernel, least, options = sliding(choose)
+    groups, inputs, outputs = choose(
+        [
+            (1, 3, 20),
+            (1, 17, 33),
+            (1, 16, 1),
+            (1, 1, 1),
+            (3, 5, 9),
+            (4, 1, 2),
+            (3, 1, 1),
+            (21, 1, 1),
+        ]
+    )
+    layout = choose(["NC" + letters, f"N{letters}C"])
+    name, weight = f"conv{len(letters)}d", floats(groups * outputs, inputs, *kernel)
+    if seed % 3 == 0:
+        name, weight = f"{name}_transpose", floats(groups * inputs, outputs, *kernel)
+        options["output_padding"], least = choose([0, 1]), [5] * len(letters)
+    shape, arrays = images(choose, groups * inputs, least, letters, layout)
+    is_constant, bias = choose([True, True, False]), floats(groups * outputs)
+
+    def layer(x, w):
+        w = weight if is_constant else w
+        y = getattr(nn, name)(x, w, groups=groups, data_layout=layout, **options)
+        return nn.relu(nn.bias_add(y, bias, axis=layout.index("C")))
+
+    check(trace(layer, shape, weight.shape), *([each, weight] for each in arrays))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_pools(seed):
+    choose = random.Random(seed).choice
+    letters, kernel, least, options = sliding(choose)
+    kind, layout = choose(["max", "avg"]), choose(["NC" + letters, f"N{letters}C"])
+    for flag in ["ceil_mode", "drop_padded_window"] + ["count_include_pad"] * (kind == "avg"):
+        options[flag] = choose([True, False])
+    shape, arrays = images(choose, choose([1, 3, 8, 21, 32]), least, letters, layout)
+    pool = getattr(nn, f"{kind}_pool{len(letters)}d")
+    module = trace(lambda x: pool(x, pool_size=kernel, layout=layout, **options), shape)
+    check(module, *([each] for each in arrays))
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_resizing(seed):
+    choose = random.Random(seed).choice
+    modes = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
+    options = {
+        "method": choose(["nearest_neighbor", "linear"]),
+        "coordinate_transformation_mode": choose([*modes.split(), "tf_half_pixel_for_nn"]),
+        "rounding_method": choose(["", "ceil", "round", "round_prefer_floor", "round_prefer_ceil"]),
+    }
+    name, sizes = choose([("scales", [0.5, 1.0, 1.5, 2.0, 3.0]), ("size", [1, 4, 7, 12])])
+    options[name] = choose(sizes), choose(sizes)
+    layout = choose(["NCHW", "NHWC"])
+    shape, arrays = images(choose, choose([1, 19]), (2, 2), "HW", layout)
+    axes = layout.index("H"), layout.index("W")
+    module = trace(lambda x: relay.image.resize(x, axes=axes, **options), shape)
+    check(module, *([each] for each in arrays))
+
+
+@pytest.mark.parametrize(
+    ("size", "inputs", "outputs", "padding"),
+    [(("h", "w"), 32, 48, 1), (("h", "w"), 35, 29, (0, 2, 1, 0)), ((7, 7), 96, 96, 1)],
+)
+def test_winograd_keeps_infinities_where_they_belong(size, inputs, outputs, padding):
+    weight = floats(outputs, inputs, 3, 3)
+    module = trace(lambda x: nn.conv2d(x, weight, padding=padding), ("n", inputs, *size))
+    sizes = [(7, 5), (2, 1), (30, 41)] if "h" in size else [size]
+    arrays = [floats(batch, inputs, *each) for each in sizes for batch in (0, 1, 5)]
+    exe = check(module, *([each] for each in arrays), *([spoilt(each)] for each in arrays))
+    assert "winograd" in families(exe)
+
+
+def test_winograd_with_sums_that_overflow_only_in_its_transforms():
+    weight, x = floats(32, 32, 3, 3) * 1e-3, np.sign(floats(1, 32, 12, 12)) * 3e38
+    exe = check(trace(lambda x: nn.conv2d(x, weight), x.shape), [x])
+    assert "winograd" in families(exe)
+    assert np.isfinite(exe(x)).all()
+
+
+@pytest.mark.parametrize("groups", [1, 32])
+def test_an_infinite_weight_meets_the_padding(groups):
+    weight = spoilt(floats(32, 32 // groups, 3, 3))
+    module = trace(lambda x: nn.conv2d(x, weight, padding=1, groups=groups), (1, 32, 9, 9))
+    check(module, [floats(1, 32, 9, 9)])
+
+
+def test_channels_that_only_the_call_knows():
+    def program(x, w):
+        return nn.max_pool2d(nn.conv2d(x, w, padding=1), pool_size=2, padding=1)
+
+    module = trace(program, (2, "c", 6, 5), ("k", "c", 3, 3))
+    counts = [(1, 1), (19, 35), (0, 4), (4, 0)]
+    check(module, *([floats(2, c, 6, 5), floats(k, c, 3, 3)] for c, k in counts))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "float64"])
+def test_other_dtypes(dtype):
+    weight, x = ((floats(*s) * 9).astype(int).astype(dtype) for s in [(9, 10, 3, 3), (2, 10, 7, 6)])
+
+    def program(x):
+        return nn.max_pool2d(nn.conv2d(x, weight, padding=1), pool_size=3, padding=1)
+
+    check(trace(program, x.shape, dtype=dtype), [x], tolerance=1e-12)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.global_avg_pool2d,
+        nn.global_max_pool2d,
+        lambda x: nn.adaptive_avg_pool2d(x, output_size=1),
+        lambda x: nn.adaptive_avg_pool2d(x, output_size=(3, 2)),
+        lambda x: nn.adaptive_max_pool2d(x, output_size=(1, 4)),
+        lambda x: nn.lrn(x, size=4, alpha=0.5),
+        lambda x: nn.lrn(x, size=3, alpha=0.5, beta=0.6, lean_forward=True),
+        lambda x: nn.upsampling(x, scale_h=2, scale_w=1.5, method="bilinear", align_corners=True),
+        lambda x: nn.depth_to_space(x, block_size=2, mode="CRD"),
+        lambda x: nn.space_to_depth(x, block_size=2),
+    ],
+)
+def test_layers_after_a_convolution(layer):
+    weight = floats(20, 3, 1, 1)
+    module = trace(lambda x: layer(nn.conv2d(x, weight)), ("n", 3, "2*h", 6))
+    check(module, [floats(1, 3, 4, 6)], [spoilt(floats(2, 3, 10, 6))], [floats(0, 3, 2, 6)])
+
+
+def network():
+    def layer(x, outputs, inputs, size, **options):
+        weight = floats(outputs, inputs, size, size) / (size * inputs**0.5)
+        return nn.bias_add(nn.conv2d(x, weight, padding=size // 2, **options), floats(outputs))
+
+    def program(x):
+        stem = nn.max_pool2d(nn.relu(layer(x, 40, 3, 5)), pool_size=2, strides=2)
+        block = nn.relu(layer(nn.relu(layer(stem, 72, 40, 3)), 40, 72, 1) + stem)
+        both = relay.concatenate([layer(block, 40, 1, 3, groups=40), layer(block, 8, 40, 5)], 1)
+        return layer(nn.upsampling(both, scale_h=2, scale_w=2), 70, 48, 3, strides=2)
+
+    return trace(program, ("n", 3, "h", "w"))
+
+
+def test_no_step_changes_the_layout_between_layers():
+    exe = check(network(), [floats(1, 3, 9, 14)], [floats(3, 3, 40, 33)])
+    layers = "convolution pool winograd data winograd matmul depthwise convolution"
+    assert layers in " ".join(families(exe))
+
+
+@pytest.mark.parametrize(("lanes", "registers"), [(4, 16), (4, 32), (16, 32)])
+def test_the_tiles_of_other_processors(monkeypatch, lanes, registers):
+    cpu = dataclasses.replace(host_cpu(), lanes=lanes, registers=registers)
+    monkeypatch.setattr(region, "current_cpu", lambda: cpu)
+    check(network(), [floats(2, 3, 37, 30)], [spoilt(floats(1, 3, 60, 9))])
+
+
+def test_what_native_refuses_runs_on_numpy():
+    module = trace(lambda x: relay.image.resize(x, scales=(2.0, 2.0), method="cubic"), (3, 4))
+    exe = xrelay.compile(module)
+    assert "cubic" in exe.report.fallbacks[0].reason
+    np.testing.assert_array_equal(exe(floats(3, 4)), xrelay.interpret(module, floats(3, 4)))
