@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,8 +17,9 @@ from xrelay.dialects.base import RelayOp
 from xrelay.dialects.builder import Builder, learn_locals
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dims import Dim
-from xrelay.dialects.functions import enclosing_function, enclosing_module
+from xrelay.dialects.functions import enclosing_function, update_signature
 from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import substitute_type
 
 
 @contextmanager
@@ -64,7 +66,48 @@ def rule(*roots: type) -> Callable[[Callable[..., Replacement]], Rule]:
     return lambda rewrite: Rule(roots, rewrite)
 
 
-class RuleSet(RewritePattern):
+class Replacing(RewritePattern):
+    """A pattern whose replacements may know a dim that the replaced op left to the data."""
+
+    _retyped = False
+
+    def replace(self, op: Operation, values: Sequence[SSAValue], rewriter: PatternRewriter) -> bool:
+        """Replace an op, and drop the constants that only it used. True if other types changed."""
+        sizes: dict[str, Dim] = {}
+        if isinstance(op, RelayOp):
+            learn_locals(op.bound_symbols, op.result_types, [v.type for v in values], sizes)
+        function = enclosing_function(op) if sizes else None
+        sources = dict.fromkeys(v.op for v in op.operands if isinstance(v, OpResult))
+        rewriter.replace(op, [], values)
+        for source in sources:
+            if isinstance(source, ConstantOp) and source.results[0].first_use is None:
+                rewriter.erase(source)
+        if function is not None:
+            _substitute_locals(function, sizes)
+            self._retyped = True
+        return function is not None
+
+    def finish(self, module: ModuleOp) -> None:
+        """Infer what follows from the dims now known. That moves guards, so it awaits the walk."""
+        if self._retyped:
+            from xrelay.passes.infer_shapes import infer_shapes  # which is itself a RelayPass
+
+            self._retyped = False
+            infer_shapes(module)
+
+
+def _substitute_locals(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
+    retyped = cache(lambda old: substitute_type(old, sizes))
+    for op in function.walk():
+        if isinstance(op, RelayOp) and not isinstance(op, ConstantOp):
+            op.substitute(sizes, {})
+            arguments = (arg for region in op.regions for arg in region.block.args)
+            for value in (*op.results, *arguments):
+                value._type = retyped(value.type)
+    update_signature(function)
+
+
+class RuleSet(Replacing):
     """Tries, in order, the rules for an op's kind. New ops take the old op's location."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
@@ -94,37 +137,14 @@ class RuleSet(RewritePattern):
             replacement = each.rewrite(op, builder)
             if replacement is not None:
                 values = (replacement,) if isinstance(replacement, SSAValue) else replacement
-                if replace_op(op, values, rewriter):
+                if self.replace(op, values, rewriter):
                     del self._builders[function]  # what it knows is in terms of the old dims
                 return
 
 
-def replace_op(op: Operation, values: Sequence[SSAValue], rewriter: PatternRewriter) -> bool:
-    """Replace an op, and drop the constants that only it used. True if that retyped other ops."""
-    sizes: dict[str, Dim] = {}
-    if isinstance(op, RelayOp):
-        learn_locals(op.bound_symbols, op.result_types, [value.type for value in values], sizes)
-    function = enclosing_function(op) if sizes else None
-    sources = dict.fromkeys(v.op for v in op.operands if isinstance(v, OpResult))
-    rewriter.replace(op, [], values)
-    for source in sources:
-        if isinstance(source, ConstantOp) and source.results[0].first_use is None:
-            rewriter.erase(source)
-    if function is not None:
-        retype(function, sizes)
-    return function is not None
-
-
-def retype(function: FuncOp, sizes: Mapping[str, Dim]) -> None:
-    """Replace locals that are now known, and infer what follows, in the callers too."""
-    from xrelay.passes.infer_shapes import infer_shapes
-
-    for op in function.walk():
-        if isinstance(op, RelayOp):
-            op.substitute(sizes, {})
-    infer_shapes(enclosing_module(function))
-
-
-def rewrite_to_fixpoint(pattern: RewritePattern, root: Operation) -> bool:
+def rewrite_to_fixpoint(pattern: RewritePattern, module: ModuleOp) -> bool:
     """Apply a pattern until nothing changes, and say whether anything did."""
-    return PatternRewriteWalker(pattern).rewrite_region(root.regions[0])
+    changed = PatternRewriteWalker(pattern).rewrite_module(module)
+    if isinstance(pattern, Replacing):
+        pattern.finish(module)
+    return changed

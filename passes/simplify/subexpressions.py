@@ -4,13 +4,13 @@ from collections.abc import Hashable
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker
 from xdsl.traits import IsolatedFromAbove, IsTerminator, is_side_effect_free
 
 from xrelay.dialects.base import RelayOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.tensor_op import TensorOp
-from xrelay.passes.rewriting import replace_op
+from xrelay.passes.rewriting import Replacing
 
 
 def _key(op: Operation) -> Hashable | None:
@@ -32,7 +32,7 @@ def _key(op: Operation) -> Hashable | None:
     return op.name, properties, *op.operands, *op.attributes.items()
 
 
-class MergeSubexpressions(RewritePattern):
+class MergeSubexpressions(Replacing):
     """Meets each op once, in order, and looks it up in its block and the blocks around that."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class MergeSubexpressions(RewritePattern):
         while scope is not None:
             earlier = self._seen.get(scope, {}).get(key)
             if earlier is not None and earlier.parent is not None:
-                replace_op(op, earlier.results, rewriter)
+                self.replace(op, earlier.results, rewriter)
                 return
             owner = scope.parent_op()
             scope = None if owner is None or owner.has_trait(IsolatedFromAbove) else owner.parent
@@ -55,6 +55,7 @@ class MergeSubexpressions(RewritePattern):
 
 def merge_subexpressions(module: ModuleOp) -> bool:
     """True if any two ops were merged."""
-    return PatternRewriteWalker(MergeSubexpressions(), apply_recursively=False).rewrite_module(
-        module
-    )
+    pattern = MergeSubexpressions()
+    merged = PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(module)
+    pattern.finish(module)
+    return merged

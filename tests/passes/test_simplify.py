@@ -113,6 +113,18 @@ def test_merged_data_dependent_ops_share_their_dim():
     assert simplified(function, SPECIAL)[0] == ["argwhere", "full"]
 
 
+def test_guards_between_merged_dims_go():
+    def function(x):
+        return relay.argwhere(x) + relay.argwhere(x) * relay.argwhere(x)
+
+    module = relay.trace(function, x=relay.tensor(("n",)))
+    assert "relay.guard" in str(module)
+    xrelay.apply(module, "simplify")
+    verify(module)
+    assert "relay.guard" not in str(module)
+    assert xrelay.interpret(module, np.float32([0, 1, 1])).tolist() == [[2], [6]]
+
+
 def test_an_argument_that_becomes_constant_makes_its_dims_known():
     shape = np.zeros(200, np.int64)
     shape[:2] = -1, 2
