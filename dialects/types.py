@@ -25,7 +25,7 @@ class TensorType(Data[tuple[Shape, str]], TypeAttribute):
 
     def __init__(self, shape: Iterable[Any], dtype: str | None = None) -> None:
         # xDSL's parser passes shape and dtype as one pair.
-        self.__dict__["data"] = tuple(shape) if dtype is None else (tuple(shape), dtype)
+        vars(self)["data"] = tuple(shape) if dtype is None else (tuple(shape), dtype)
 
     @staticmethod
     def of(array: Array) -> TensorType:
