@@ -124,6 +124,9 @@ class Space:
 
         return self.remap(replace_dims(self.shape, axis, length), move)
 
+    def reversed(self, axis: int) -> Self:
+        return self.slice(axis, self.shape[axis] - 1, self.shape[axis], -1)
+
     def insert_axes(self, axis: int, sizes: Shape) -> Self:
         """New axes in front of `axis`, along which nothing changes."""
         shape, zeros = (*self.shape[:axis], *sizes, *self.shape[axis:]), (0,) * len(sizes)
@@ -222,6 +225,12 @@ class Tensor(Space):
         return Tensor.of(shape, Index.of(0, dense_strides(shape)))
 
     @staticmethod
+    def coordinate(shape: Shape, axis: int) -> Tensor:
+        """Each element's position along one axis."""
+        strides = (int(each == axis and dim != 1) for each, dim in enumerate(shape))
+        return Tensor.of(shape, Index.of(0, strides))
+
+    @staticmethod
     def constant(array: Array) -> Tensor:
         """A view of the array's own memory."""
         dtype, step = dtype_name(array.dtype), array.itemsize
@@ -294,6 +303,9 @@ class Tensor(Space):
         if dtype == self.dtype:
             return self
         return apply(Value.cast, self, dtype=dtype, parameters=(dtype,))
+
+    def select(self, then: Tensor, otherwise: Tensor) -> Tensor:
+        return apply(Value.select, self, then, otherwise, dtype=then.dtype)
 
     def reciprocal(self) -> Tensor:
         return Tensor.full(self.shape, 1, self.dtype) / self

@@ -58,6 +58,20 @@ def test_epilogue_stores_through_transposes_and_into_a_concatenation():
     check(trace(program, ("n", 9)), *([floats(n, 9)] for n in SIZES))
 
 
+@pytest.mark.parametrize(
+    ("equation", "first", "second"),
+    [
+        ("bqhd,bkhd->bhqk", (2, 5, 3, 8), (2, 7, 3, 8)),
+        ("...ij,jkl->l...i", (2, 3, 4), (4, 2, 5)),
+        ("...i,...i", (2, 1, 6), (3, 6)),
+        ("i,j", (3,), (4,)),
+    ],
+)
+def test_einsum(equation, first, second):
+    module = trace(lambda a, b: relay.einsum([a, b], equation), first, second)
+    check(module, [floats(*first), floats(*second)])
+
+
 def test_a_product_with_two_readers_runs_once():
     w = floats(9, 24)
     module = trace(lambda x: (lambda y: y / relay.sum(y * y, 1, keepdims=True))(x @ w), ("n", 9))

@@ -52,7 +52,9 @@ def assert_each_close(found, expected, names):
             np.testing.assert_array_equal(a, b, err_msg=name)
 
 
-FLOAT_UNARY = "exp log log1p sqrt rsqrt sin cos tanh sigmoid erf floor ceil trunc round isnan isinf"
+FLOAT_UNARY = (
+    "exp expm1 log log1p sqrt rsqrt sin cos tanh sigmoid erf floor ceil trunc round isnan isinf"
+)
 BINARY = "add subtract multiply maximum minimum equal not_equal less less_equal greater"
 DIVISIONS = "divide mod floor_divide floor_mod"
 
@@ -96,6 +98,7 @@ def test_casts():
         ("exp", np.exp, -103, 88.7, 2),
         ("log", np.log, 1e-3, 10, 4),
         ("log1p", np.log1p, -0.99, 3, 5),
+        ("expm1", np.expm1, -3, 3, 8),
         ("erf", scipy.special.erf, -6, 6, 8),
         ("tanh", np.tanh, -11, 11, 8),
         ("sigmoid", scipy.special.expit, -85, 30, 4),

@@ -13,7 +13,7 @@ def scan(plan: Plan, data: Tensor, axis: int, fold: Fold, exclusive: bool, rever
     plan.fill(data.node)
     result, length = plan.allocate(data.shape, data.dtype), data.shape[axis]
     work = Assignment.of(data, result)
-    work = work.slice(axis, length - 1, length, -1) if reverse else work
+    work = work.reversed(axis) if reverse else work
     work, (scanned, _) = work.coalesce(axis, axis + 1)
     kernel, (*outer, width) = Kernel(plan.cpu), work.shape
     del outer[scanned]

@@ -131,6 +131,12 @@ def log1p(x: Value) -> Value:
     return (kept.equals(0) | x.equals(math.inf)).select(x, log(total) * (x / kept))
 
 
+def expm1(x: Value) -> Value:
+    """Near 0 it is `2 * t / (1 - t)` with `t = tanh(x / 2)`, where nothing cancels."""
+    half = tanh(x * 0.5)
+    return (abs(x) < 0.5).select(2 * half / (1 - half), exp(x) - 1)
+
+
 def _sine(x: Value, name: str, quarter_turns: int) -> Value:
     """`sin(x + quarter_turns * pi / 2)`. The angle is reduced in float64; a huge one, by libm."""
     if x.dtype != "float32":

@@ -27,7 +27,7 @@ def _masked(scores: Tensor, mask: Tensor) -> Tensor:
     if mask.dtype != "bool":
         return scores + mask.cast(scores.dtype)
     zero, hidden = (Tensor.full(mask.shape, x, scores.dtype) for x in (0, -math.inf))
-    return scores + apply(Value.select, mask, zero, hidden, dtype=scores.dtype)
+    return scores + mask.select(zero, hidden)
 
 
 @lowers(Attention)
@@ -54,7 +54,7 @@ def _attention(
     if mask is not None:
         scores = _masked(scores, plan.reshape(mask.broadcast((batch, heads, length, keys)), shape))
     if spec.is_causal:
-        asking, asked = (Tensor.positions(s).broadcast(shape) for s in ((length, 1), (keys,)))
+        asking, asked = (Tensor.coordinate(shape, scores.rank - back) for back in (2, 1))
         scores = _masked(scores, apply(operator.le, asked, asking, dtype="bool"))
     top = apply(_unless, reduce(plan, scores, axes, LARGEST_NUMBER), -math.inf, 0)
     shifted = scores - top.broadcast(shape)

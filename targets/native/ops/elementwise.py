@@ -116,6 +116,7 @@ _COSTLY: dict[type[OpDef], Callable[..., Value]] = {
     ops.Sin: vector_math.sin,
     ops.Cos: vector_math.cos,
     transcendental.Log1p: vector_math.log1p,
+    transcendental.Expm1: vector_math.expm1,
 }
 _RINT, _POW = _intrinsic("rint"), _libm("pow")
 

@@ -7,6 +7,7 @@ from xrelay.dialects.ops.matmul import BatchMatmul, Dense, Matmul
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
 from xrelay.targets.native.kernels.attention import Attention
+from xrelay.targets.native.kernels.bfloat16 import bf16_product
 from xrelay.targets.native.kernels.matmul import Product
 from xrelay.targets.native.llvm.values import BITS
 from xrelay.targets.native.ops.reductions import SUM, folded
@@ -33,6 +34,8 @@ def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tenso
         return folded(plan, terms, (left.rank - 1,), SUM)
     shared = all(dim == 1 for dim in right.shape[:-2])
     if shared and (right.array is not None or any(dim != 1 for dim in batch)):  # just more rows
+        if rounded := bf16_product(plan, left, right, shape):
+            return rounded
         left = plan.reshape(left, (dims.product(shape[:-1]), depth))
         return plan.pending(Product(left, right.reshape((depth, columns)), shape, left.dtype))
     right = right.broadcast((*batch, depth, columns))

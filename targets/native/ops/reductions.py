@@ -14,6 +14,7 @@ from xrelay.dialects.ops import cumulative, normalization
 from xrelay.dialects.ops import reduce as ops
 from xrelay.dialects.ops.elementwise import Rsqrt
 from xrelay.dialects.ops.transcendental import Log1p
+from xrelay.dialects.ops.variance import Variance
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.targets.native.kernels.rows import Fold, reduce
 from xrelay.targets.native.kernels.scans import scan
@@ -105,6 +106,15 @@ def _reduce(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
 def _mean(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     spec: Any = op.spec
     return mean(plan, data, spec.axes(data.rank)).reshape(result_shape(op))
+
+
+@lowers(Variance)
+def _variance(plan: Plan, op: TensorOp, data: Tensor, center: Tensor | None = None) -> Tensor:
+    spec: Any = op.spec
+    axes = spec.axes(data.rank)
+    distance = data - (center or mean(plan, data, axes)).broadcast(data.shape)
+    count = dims.maximum(dims.product(data.shape[axis] for axis in axes) - int(spec.unbiased), 0)
+    return (folded(plan, distance * distance, axes, SUM) / count).reshape(result_shape(op))
 
 
 def _position_if_extreme(position: Value, x: Value, extreme: Value, otherwise: int) -> Value:
