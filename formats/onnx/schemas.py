@@ -66,7 +66,7 @@ def function_body(schema: OpSchema, node: NodeProto, types: Sequence[TypeProto])
             data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 opset, node.SerializeToString(), [each.SerializeToString() for each in types]
             )
-    except (RuntimeError, ValueError, IndexError) as error:
+    except Exception as error:  # ONNX raises errors of many C++ classes
         raise Error(f"ONNX cannot expand the op: {error}") from None
     if not data:
         raise Error("ONNX does not define the op for these inputs and attributes")

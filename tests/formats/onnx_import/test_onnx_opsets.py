@@ -11,7 +11,7 @@ import xrelay
 from xrelay.runtime.samples import sample_inputs
 
 PARAMETERS = """<float[4] p = {1, 2, 0.5, 3}, float[4] q = {0.1, 0.2, 3, 4}, float[3] r = {1, -2, 3},
-    float[2, 3] t = {1, 2, 3, 4, 5, 6}, float[2, 2, 2, 2] w = {1,2,3,4,5,6,7,8,-1,2,3,-4,1,0,1,0},
+    float[2, 3] t = {1, 2, 3, 4, 5, 6}, float[2, 2, 2, 2] w = {1,2,3,4,5,6,7,8,1,2,3,-4,1,0,1,0},
     int64[1] one = {1}, int32 three = {3}, float half = {0.5}>"""
 
 
@@ -68,7 +68,7 @@ def run(nodes, x, opset=21):
 
 def test_broadcast_by_attribute_before_opset_7():
     source = model(
-        "g (float[2, 2] x, float[2] v) => (float[2, 2] y) { y = Add<broadcast = 1, axis = 0>(x, v) }",
+        "g (float[2,2] x, float[2] v) => (float[2,2] y) { y = Add<broadcast = 1, axis = 0>(x, v) }",
         6,
     )
     x, v = floats(2, 2), floats(2, seed=1)
