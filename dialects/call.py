@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Self
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import DictionaryAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.parser import Parser
@@ -12,6 +12,7 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, MemoryEffect, RecursiveMemoryEffect, get_effects
 
 from xrelay.dialects import dims
+from xrelay.dialects.assembly import new_op, new_reference
 from xrelay.dialects.base import RelayOp, traits_of
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
@@ -28,8 +29,6 @@ from xrelay.dialects.types import (
     unreadable_dims,
     variables_in,
 )
-
-_NOT_NESTED = ArrayAttr[StringAttr](())
 
 
 @dataclass
@@ -132,8 +131,9 @@ class CallOp(RelayOp):
         sizes: Mapping[str, Dim] | None = None,
         types: Mapping[str, Attribute] | None = None,
     ) -> Self:
-        op = cls.create(operands=args, properties={"callee": SymbolRefAttr(callee, _NOT_NESTED)})
-        op.set_literal("dims", tuple(sizes.items()) if sizes else None)
+        op = new_op(cls, {"callee": new_reference(callee)}, args)
+        if sizes:
+            op.set_literal("dims", tuple(sizes.items()))
         if types:
             op.properties["types"] = DictionaryAttr(dict(types))
         return op
@@ -156,7 +156,7 @@ class CallOp(RelayOp):
     @property
     def callee_name(self) -> str:
         found = self.properties.get("callee")
-        if not isinstance(found, SymbolRefAttr):
+        if type(found) is not SymbolRefAttr:
             raise Error("needs the property 'callee'")
         return found.root_reference.data
 

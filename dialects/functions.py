@@ -20,6 +20,7 @@ from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr,
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
+from xrelay.dialects.assembly import append_ops, new_op, new_string, ops_of
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.types import symbols_shown
 
@@ -36,7 +37,8 @@ _PRIVATE = StringAttr("private")
 
 def functions(module: ModuleOp) -> Iterator[FuncOp]:
     """The functions of the program, which leaves out shape functions."""
-    return (op for op in module.ops if isinstance(op, FuncOp) and SHAPE_OF not in op.attributes)
+    ops = ops_of(module.body.block)
+    return (op for op in ops if type(op) is FuncOp and SHAPE_OF not in op.attributes)
 
 
 def erase_shape_functions(module: ModuleOp) -> None:
@@ -85,7 +87,7 @@ def find_function(module: ModuleOp, name: str) -> FuncOp | None:
     """A hit takes constant time. A miss scans the module."""
     table = _table(module)
     found = table.get(name)
-    if found is None or found.parent_op() is not module or found.sym_name.data != name:
+    if found is None or found.parent_op() is not module or _name_of(found) != name:
         table.clear()
         table.update((op.sym_name.data, op) for op in module.ops if isinstance(op, FuncOp))
         found = table.get(name)
@@ -101,25 +103,32 @@ def get_function(module: ModuleOp, name: str = "main") -> FuncOp:
 
 def add_function(module: ModuleOp, name: str, parameters: Sequence[Attribute]) -> FuncOp:
     """Append a function with an empty body. It gets a number after its name if that is taken."""
-    table = _table(module)
-    last = module.body.block.last_op
-    if not isinstance(last, FuncOp) or table.get(last.sym_name.data) is not last:
+    return add_body(module, name, Block(arg_types=parameters))
+
+
+def add_body(module: ModuleOp, name: str, body: Block) -> FuncOp:
+    """Like `add_function`, for a detached block that is empty or ends in its return."""
+    table, top = _table(module), module.regions[0].block
+    last = top.last_op
+    if type(last) is not FuncOp or table.get(_name_of(last)) is not last:
         find_function(module, "")  # a miss, which brings the table up to date
     counters: dict[str, int] = _cache(module).setdefault("_relay_counters", {})
     unique = name
-    while unique in table and table[unique].parent_op() is module:
+    while unique in table and table[unique].parent is top:
         counters[name] = counters.get(name, 0) + 1
         unique = f"{name}_{counters[name]}"
-    properties: dict[str, Attribute] = {
-        "sym_name": StringAttr(unique),
-        "function_type": _function_type(tuple(parameters), ()),
-    }
+    function = new_op(FuncOp, {"sym_name": new_string(unique), "function_type": _type_of(body)})
     if unique != "main":
-        properties["sym_visibility"] = _PRIVATE
-    function = FuncOp.create(properties=properties, regions=[Region(Block(arg_types=parameters))])
-    module.body.block.add_op(function)
+        function.properties["sym_visibility"] = _PRIVATE
+    function.add_region(Region(body))
+    append_ops(top, (function,))
     table[unique] = function
     return function
+
+
+def _name_of(function: Any) -> str:
+    """`sym_name.data`, without the cost of xDSL's accessor."""
+    return function.properties["sym_name"].data
 
 
 def finish_function(function: FuncOp, results: Sequence[SSAValue]) -> None:
@@ -129,9 +138,13 @@ def finish_function(function: FuncOp, results: Sequence[SSAValue]) -> None:
 
 def update_signature(function: FuncOp) -> None:
     """Make the function's type that of its parameters and returned values."""
-    block = function.body.block
-    results = tuple(value.type for value in returned(block))
-    function.function_type = _function_type(tuple(block.arg_types), results)
+    function.function_type = _type_of(function.body.block)
+
+
+def _type_of(body: Block) -> FunctionType:
+    last = body.last_op
+    results = tuple([value._type for value in last._operands]) if last else ()
+    return _function_type(tuple([arg._type for arg in body.args]), results)
 
 
 @lru_cache(maxsize=4096)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation
 
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.errors import short_name
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.uses import live_ops
@@ -26,7 +27,7 @@ class Annotate(BlockPattern):
     def rewrite_block(self, block: Block) -> None:
         live = set(live_ops(block))
         reasons: dict[Operation, str | None] = {}
-        for op in block.ops:
+        for op in ops_of(block):
             if TARGET in op.attributes:
                 continue
             if isinstance(op, TensorOp):

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.functions import enclosing_function, find_function
 from xrelay.passes import placement
@@ -37,7 +38,9 @@ class MergeRegions(BlockPattern):
 
     def rewrite_block(self, block: Block) -> None:
         name = self.target.name
-        taken = {op for op in block.ops if target_of(op) == name and REGION not in op.attributes}
+        taken = {
+            op for op in ops_of(block) if target_of(op) == name and REGION not in op.attributes
+        }
         if not taken:
             return
         reasons = dict.fromkeys(taken, f"it only fills a tensor that is first read outside {name}")

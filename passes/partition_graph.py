@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation
 
 from xrelay.dialects import functions
+from xrelay.dialects.assembly import ops_of
 from xrelay.passes import placement
 from xrelay.passes.levels import settled_groups
 from xrelay.passes.outline import Group, OutlineGroups
@@ -19,7 +20,7 @@ from xrelay.passes.target import Target
 
 def find_regions(target: Target, names: Iterator[str], block: Block) -> list[Group]:
     """The target's regions. An annotated op that was never merged is a region of its own."""
-    ops = [op for op in block.ops if placement.target_of(op) == target.name]
+    ops = [op for op in ops_of(block) if placement.target_of(op) == target.name]
     settled = settled_groups(ops)
     members: dict[Hashable, list[Operation]] = {}
     for op in ops:

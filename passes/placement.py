@@ -15,6 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.errors import error_at
 from xrelay.dialects.functions import COMPILER, COMPOSITE, string_attribute
@@ -34,7 +35,7 @@ def open_blocks(module: ModuleOp) -> Iterator[Block]:
 
 def marked_ops(module: ModuleOp) -> list[Operation]:
     """The ops of the open blocks that may have these attributes."""
-    return [op for block in open_blocks(module) for op in block.ops if op.attributes]
+    return [op for block in open_blocks(module) for op in ops_of(block) if op.attributes]
 
 
 def with_named(targets: Sequence[Target], ops: Iterable[Operation]) -> list[Target]:

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Operation
 from xdsl.traits import IsTerminator
 
 from xrelay.dialects import functions
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.errors import describe_location, short_name
@@ -61,7 +62,7 @@ class Report:
         self._fallbacks: list[tuple[str, Attribute, str, Mapping[str, str] | str]] = []
         host: list[Operation] = []
         first = surveys[0].target if surveys else None
-        for op in (op for block in placement.open_blocks(module) for op in block.ops):
+        for op in (op for block in placement.open_blocks(module) for op in ops_of(block)):
             if isinstance(op, ConstantOp | GuardOp):
                 continue
             if target := placement.region_target(op):
@@ -76,7 +77,7 @@ class Report:
         self._order = {each.sym_name.data: i for i, each in enumerate(functions.functions(module))}
 
     def _note_fallbacks(self, call: CallOp, target: str, refusals: Refusals) -> None:
-        for op in call.callee.body.block.ops:
+        for op in ops_of(call.callee.regions[0].block):
             if reasons := refusals.get(op):
                 self._fallbacks.append((_name(op), op.location, target, reasons))
             elif isinstance(op, CallOp):

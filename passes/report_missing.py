@@ -7,6 +7,7 @@ from functools import cached_property
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import IN_UNIT, UNREAD
@@ -43,7 +44,7 @@ class Survey:
         self._refused: list[tuple[BlockGraph, dict[Operation, str]]] = []
         for block in placement.open_blocks(module):
             names: dict[Operation, str] = {}
-            for op in block.ops:
+            for op in ops_of(block):
                 if placement.target_of(op) == target:
                     self._taken.add(op)
                 elif (reason := placement.refusals(op).get(target, "")).startswith(IN_UNIT):

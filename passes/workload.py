@@ -9,6 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
 from xrelay.dialects import dims, functions
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.definition import OpDef
@@ -93,7 +94,7 @@ class Workload:
                 inner = sizes
                 if not _keeps_names(op, callee):
                     inner = {n: dims.substitute(d, sizes) for n, d in op.instance().sizes.items()}
-                self._add(callee.body.block.ops, inner)
+                self._add(ops_of(callee.regions[0].block), inner)
 
     @property
     def ops(self) -> list[OpDef]:

@@ -7,6 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.errors import Error, describe
@@ -27,7 +28,7 @@ class Claims:
 
     def __init__(self, block: Block, has_effect: Effects | None = None) -> None:
         self.block, self.has_effect = block, has_effect or Effects()
-        self.ops = list(block.ops)
+        self.ops = ops_of(block)
         self.position = {op: index for index, op in enumerate(self.ops)}
         self.group_of: dict[Operation, list[Operation]] = {}
         self._floor: dict[int, int] = {}

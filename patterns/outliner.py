@@ -11,29 +11,40 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from xrelay.dialects import dims, functions
+from xrelay.dialects.assembly import (
+    append_ops,
+    new_op,
+    new_reference,
+    ops_of,
+    replace_operands,
+    set_ops,
+)
 from xrelay.dialects.base import Binding, RelayOp
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.errors import error_at
 from xrelay.dialects.types import symbols_in, symbols_shown
 from xrelay.dialects.uses import reads
-from xrelay.patterns.schedule import Dependencies, mentioned_symbols, nested_ops, place_after
+from xrelay.patterns.schedule import Dependencies, mentioned_symbols, nested_ops
 
 PRIMITIVE = "relay.primitive"
 """The mark of a function that `fuse-ops` made."""
 PARTITIONED_FROM = "relay.partitioned_from"
 """The ops that a pattern matched, as Relay lists them: `add_nn.relu_`."""
-MARKS = (functions.COMPOSITE, functions.COMPILER, PRIMITIVE, PARTITIONED_FROM)
+MARKS = frozenset((functions.COMPOSITE, functions.COMPILER, PRIMITIVE, PARTITIONED_FROM))
 """The attributes by which an outlined function is known."""
 
 
 @dataclass(eq=False)
 class Group:
-    """Ops of one block, in any order and not necessarily adjacent, that become one function."""
+    """Ops of one block, in any order and not necessarily adjacent, that become one function.
+
+    Constants among them are ignored; `bind_constants` says what becomes of those.
+    """
 
     ops: Sequence[Operation]
     name: str
@@ -56,7 +67,7 @@ def outline(block: Block, groups: Sequence[Group]) -> list[CallOp]:
 
 
 def is_outlined(function: FuncOp) -> bool:
-    return not function.attributes.keys().isdisjoint(MARKS)
+    return not MARKS.isdisjoint(function.attributes)
 
 
 def open_functions(module: ModuleOp) -> list[FuncOp]:
@@ -68,7 +79,9 @@ def blocks_of(function: FuncOp) -> list[Block]:
     """The function's blocks, each after those that it holds."""
     blocks = list(function.body.blocks)
     for block in blocks:
-        blocks += [inner for op in block.ops for region in op.regions for inner in region.blocks]
+        blocks += [
+            inner for op in ops_of(block) for region in op.regions for inner in region.blocks
+        ]
     return blocks[::-1]
 
 
@@ -86,6 +99,8 @@ class _Outliner:
         self.group_of: dict[Operation, Group] = {}
         self.replaced: dict[SSAValue, SSAValue] = {}
         self.escaping: set[SSAValue] = set()
+        self.crossing: dict[Group, list[SSAValue]] = {group: [] for group in groups}
+        """What each group reads from outside itself."""
         self.escaping_locals: set[str] = set()
         self.copied: dict[ConstantOp, None] = {}
         self.witnesses: dict[str, SSAValue] = {}
@@ -94,19 +109,17 @@ class _Outliner:
         self._assign_ops()
         runs = self.dependencies.schedule(self.group_of)
         self._find_escapes()
-        for run in runs:
-            for op in run if run[0] in self.group_of else ():
-                self.block.detach_op(op)
         calls: dict[Group, CallOp] = {}
-        previous = None
+        kept: list[Operation] = []
         for run in runs:
             if (group := self.group_of.get(op := run[0])) is None:
-                _replace_operands(op, self.replaced)
+                replace_operands(op, self.replaced)
             else:
                 op = calls[group] = self._outline(group, run)
-            previous = place_after(previous, op, self.block)
+            kept.append(op)
             if "binds" in op.properties:
                 self._note_witnesses(op)
+        set_ops(self.block, kept)
         for constant in self.copied:
             if constant.parent is not None and constant.results[0].first_use is None:
                 constant.parent.erase_op(constant)
@@ -146,8 +159,12 @@ class _Outliner:
                 own = [v for v in op.witnesses if isinstance(v, OpResult)]
                 op.set_operands(op.args, [v for v in own if group_of.get(v.op) is group])
             for value in reads(op):
-                if isinstance(value, OpResult) and group_of.get(value.op) is not group:
-                    self.escaping.add(value)
+                home = group_of.get(value.op) if type(value) is OpResult else None
+                if home is not group:
+                    if home is not None:
+                        self.escaping.add(value)
+                    if group is not None:
+                        self.crossing[group].append(value)
             if binders:
                 names = mentioned_symbols(op) & binders.keys()
                 self.escaping_locals |= {n for n in names if group_of.get(binders[n]) is not group}
@@ -164,47 +181,40 @@ class _Outliner:
     def _outline(self, group: Group, ops: list[Operation]) -> CallOp:
         inputs, constants = self._split_reads(group, ops)
         arguments = [self.replaced.get(value, value) for value in inputs]
-        name = _function_name(group.name)
-        callee = functions.add_function(self.module, name, [value.type for value in arguments])
+        body = Block(arg_types=[value._type for value in arguments])
+        inner: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))
+        for value, parameter in inner.items():
+            parameter._name = value._name
+        copies = [ConstantOp.of(constant.weights) for constant in constants]
+        for constant, copy in zip(constants, copies):
+            copy.location, self.copied[constant] = constant.location, None
+            inner[constant.results[0]] = copy.results[0]
+        for op in ops:
+            replace_operands(op, inner)
+        bound = dict(_bindings(ops)) if self.dependencies.binders else {}
+        outputs = self._outputs(group, ops, bound)
+        append_ops(body, (*copies, *ops, new_op(ReturnOp, {}, outputs)))
+
+        callee = functions.add_body(self.module, _function_name(group.name), body)
         callee.attributes.update(group.attributes)
         if self.is_lazy:
             callee.attributes[functions.LAZY] = UnitAttr()
-        body = callee.body.block
-        inner: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))
-        for value, parameter in inner.items():
-            parameter._name = value.name_hint
-        for constant in constants:
-            copy = ConstantOp.of(constant.weights)
-            copy.location, self.copied[constant] = constant.location, None
-            body.add_op(copy)
-            inner[constant.results[0]] = copy.results[0]
-        for op in ops:
-            _replace_operands(op, inner)
-            body.add_op(op)
-
-        bound = dict(_bindings(ops)) if self.dependencies.binders else {}
-        outputs = self._outputs(group, ops, bound)
-        functions.finish_function(callee, outputs)
         call = self._call(callee, arguments, self._hidden_symbols(callee, ops), bound)
         call.location = callee.location = ops[-1].location
         for output, result in zip(outputs, call.results):
-            self.replaced[output], result._name = result, output.name_hint
+            self.replaced[output], result._name = result, output._name
         return call
 
     def _split_reads(
         self, group: Group, ops: list[Operation]
     ) -> tuple[list[SSAValue], list[ConstantOp]]:
         """What the group reads from outside: the values to pass, and the constants to copy."""
-        inputs, constants = [], []
-        listed = {op for op in group.ops if isinstance(op, ConstantOp)}
-        binds = group.bind_constants
-        for value in dict.fromkeys((*group.inputs, *(v for op in ops for v in reads(op)))):
-            source = value.op if isinstance(value, OpResult) else None
-            if isinstance(source, ConstantOp) and (
-                source in listed or (binds if isinstance(binds, bool) else value in binds)
-            ):
+        inputs, constants, binds = [], [], group.bind_constants
+        for value in dict.fromkeys([*group.inputs, *self.crossing[group]]):
+            source = value.op if type(value) is OpResult else None
+            if type(source) is ConstantOp and (binds if type(binds) is bool else value in binds):  # type: ignore[operator]
                 constants.append(source)
-            elif source is None or self.group_of.get(source) is not group:
+            else:
                 inputs.append(value)
         return inputs, constants
 
@@ -253,10 +263,11 @@ class _Outliner:
         hidden: list[str],
         bound: Mapping[str, Binding],
     ) -> CallOp:
-        functions.set_names(callee, functions.DIMS, hidden)
-        call = CallOp.of(callee.sym_name.data, arguments, {n: dims.symbol(n) for n in hidden})
-        types = callee.function_type.outputs.data
-        call.set_result_types(types)
+        name, types = callee.sym_name.data, callee.function_type.outputs.data
+        call = new_op(CallOp, {"callee": new_reference(name)}, arguments, types)
+        if hidden:
+            functions.set_names(callee, functions.DIMS, hidden)
+            call.set_literal("dims", tuple((each, dims.symbol(each)) for each in hidden))
         if bound:
             call.set_literal("binds", _visible_bindings(symbols_shown(types), bound) or None)
         if needed := [self._witness(name) for name in hidden if dims.is_local(name)]:
@@ -296,15 +307,3 @@ def _visible_bindings(shown: list[str], bound: Mapping[str, Binding]) -> tuple[B
         (local, None if limit is None or dims.symbols_of((limit,)) & bound.keys() else limit)
         for local, limit in (bound[name] for name in shown if name in bound)
     )
-
-
-def _replace_operands(op: Operation, replaced: Mapping[SSAValue, SSAValue]) -> None:
-    for each in nested_ops(op):
-        # `operands[i] = ...` would copy all the operands for each one that changes.
-        operands = list(each._operands)
-        for index, old in enumerate(each._operands):
-            if (new := replaced.get(old)) is not None:
-                use, operands[index] = each._operand_uses[index], new
-                old.remove_use(use)
-                new.add_use(use)
-        each._operands = SSAValues(operands)

@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from xrelay.dialects import tracing
+from xrelay.dialects.assembly import set_ops
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.core import GuardOp
 from xrelay.dialects.errors import Error, describe
@@ -109,8 +110,7 @@ class _Apply(RewritePattern):
             changed |= rewriter.has_done_action
         if changed and self.matcher.root_patterns:
             # What was built stands at the last root, perhaps after a user of an earlier one.
-            for (op,) in Dependencies(block).schedule({}):
-                block.add_op(block.detach_op(op))
+            set_ops(block, [op for (op,) in Dependencies(block).schedule({})])
         return changed
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:

@@ -8,6 +8,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, OpResult
 from xdsl.traits import RecursiveMemoryEffect, is_side_effect_free
 
+from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.base import RelayOp
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
@@ -67,14 +68,8 @@ def _is_harmless(kind: type[Operation]) -> bool:
 
 def _suspects(holder: Operation) -> list[Operation]:
     """The ops in the holder's own bodies that may have an effect."""
-    found = []
-    for region in holder.regions:
-        op = region.first_block and region.first_block.first_op
-        while op is not None:
-            if not _is_harmless(type(op)):
-                found.append(op)
-            op = op._next_op
-    return found
+    blocks = (region.block for region in holder.regions)
+    return [op for block in blocks for op in ops_of(block) if not _is_harmless(type(op))]
 
 
 class Dependencies:
@@ -86,13 +81,13 @@ class Dependencies:
 
     def __init__(self, block: Block, has_effect: Effects | None = None) -> None:
         has_effect = has_effect or Effects()
-        self.block, self.ops = block, list(block.ops)
+        self.block, self.ops = block, ops_of(block)
         self.sources: dict[Operation, list[Operation]] = {}
         self.binders: dict[str, Operation] = {}
         self.effects: set[Operation] = set()
         previous_effect = None
         for op in self.ops:
-            sources = [v.op for v in reads(op) if isinstance(v, OpResult) and v.op.parent is block]
+            sources = [v.op for v in reads(op) if type(v) is OpResult and v.op.parent is block]
             if self.binders:
                 names = sorted(mentioned_symbols(op) & self.binders.keys())
                 sources += [self.binders[name] for name in names]
@@ -161,16 +156,4 @@ def enclosing_op(op: Operation | None, block: Block) -> Operation | None:
     """The op of `block` that is `op` or holds it."""
     while op is not None and op.parent is not block:
         op = op.parent_op()
-    return op
-
-
-def place_after(previous: Operation | None, op: Operation, block: Block) -> Operation:
-    """Put the op, from wherever it is, right after another or at the start. Returns the op."""
-    if op.parent is None or op.prev_op is not previous:
-        if op.parent is not None:
-            block.detach_op(op)
-        if previous is None:
-            block.insert_op_before(op, block.first_op)  # type: ignore[arg-type]
-        else:
-            block.insert_op_after(op, previous)
     return op

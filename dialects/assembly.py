@@ -1,0 +1,88 @@
+"""xDSL's constructors and list operations without their checks, for passes that make thousands.
+
+xDSL verifies each new attribute, and tests each insertion for a cycle. That is most of the cost of
+outlining a small function. A test sees that these give the same objects as xDSL's own ways.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from xdsl.dialects.builtin import UNKNOWN_LOC, ArrayAttr, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+
+Op = TypeVar("Op", bound=Operation)
+
+_NOT_NESTED = ArrayAttr[StringAttr](())
+_NO_VALUES: Any = SSAValues(())
+
+
+def new_op(
+    kind: type[Op],
+    properties: dict[str, Attribute],
+    operands: Sequence[SSAValue] = (),
+    result_types: Sequence[Attribute] = (),
+) -> Op:
+    """As `kind.create`, for an op without default properties. It keeps the dict."""
+    op = kind.__new__(kind)
+    uses = tuple([Use(op, index) for index in range(len(operands))])
+    for operand, use in zip(operands, uses):
+        operand.add_use(use)
+    op._operands, op._operand_uses = SSAValues(operands) if operands else _NO_VALUES, uses
+    results = [OpResult(each, op, index) for index, each in enumerate(result_types)]
+    op.results = SSAValues(results) if results else _NO_VALUES
+    op.properties, op.attributes, op.location = properties, {}, UNKNOWN_LOC
+    op._successors = op._successor_uses = op.regions = ()
+    return op
+
+
+def new_string(text: str) -> StringAttr:
+    attribute = StringAttr.__new__(StringAttr)
+    object.__setattr__(attribute, "data", text)
+    return attribute
+
+
+def new_reference(name: str) -> SymbolRefAttr:
+    reference = SymbolRefAttr.__new__(SymbolRefAttr)
+    object.__setattr__(reference, "root_reference", new_string(name))
+    object.__setattr__(reference, "nested_references", _NOT_NESTED)
+    return reference
+
+
+def ops_of(block: Block) -> list[Operation]:
+    """As `list(block.ops)`."""
+    ops, op = [], block._first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
+
+
+def append_ops(block: Block, ops: Sequence[Operation]) -> None:
+    """Link ops to the end of a block. If they come from another, it must be given `set_ops`."""
+    previous = block._last_op
+    for op in ops:
+        op.parent, op._prev_op, op._next_op = block, previous, None
+        if previous is None:
+            block._first_op = op
+        else:
+            previous._next_op = op
+        previous = op
+    block._last_op = previous
+
+
+def set_ops(block: Block, ops: Sequence[Operation]) -> None:
+    """Make these the block's ops. Those that it had must be among them or in another block."""
+    block._first_op = block._last_op = None
+    append_ops(block, ops)
+
+
+def replace_operands(op: Operation, replaced: Mapping[SSAValue, SSAValue]) -> None:
+    """In the op and its bodies. `operands[i] = ...` would copy all of them for each change."""
+    for each in op.walk() if op.regions else (op,):
+        operands = []
+        for value, use in zip(each._operands, each._operand_uses):
+            if (new := replaced.get(value)) is not None:
+                value.remove_use(use)
+                new.add_use(use)
+            operands.append(value if new is None else new)
+        each._operands = SSAValues(operands)
