@@ -13,6 +13,7 @@ from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
 from xrelay.targets.native import nodes
 from xrelay.targets.native.grouping import stored_values
+from xrelay.targets.native.kernels.bfloat16 import stored_for_products
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import LOWERINGS
@@ -52,7 +53,7 @@ def lower(function: FuncOp, plan: Plan) -> Sequence[Buffer]:
             elif (value in leaving and value.first_use is not None) or len(
                 nodes.walk(tensor.roots)
             ) > _LARGEST_EXPRESSION:
-                tensor = plan.settled(tensor)
+                tensor = stored_for_products(plan, value, tensor) or plan.settled(tensor)
             tensors[value] = tensor
 
     for value, output in zip(returned, outputs):

@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue, Use
 
-from xrelay.dialects.dims import Shape
+from xrelay.dialects.core import constant_array
+from xrelay.dialects.dims import Dim, Shape
+from xrelay.dialects.ops.convolution import Convolution
+from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.dialects.ops.windows import Window
+from xrelay.dialects.tensor_op import TensorOp
 from xrelay.targets.native.kernels.words import fills_words, word_convolution, word_product
 from xrelay.targets.native.llvm.dots import Dot, bf16_dot
 from xrelay.targets.native.llvm.values import Value
-from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.nodes import Apply
+from xrelay.targets.native.plan import Plan, pending_buffers
 from xrelay.targets.native.tensors import Tensor, apply, typical
 
 _LEAST_DEPTH = 16
@@ -18,7 +24,7 @@ _LEAST_DEPTH = 16
 
 def bf16_product(plan: Plan, left: Tensor, right: Tensor, shape: Shape) -> Tensor | None:
     """None where float32 is to be used."""
-    if (dot := _dot_for(plan, right)) is None:
+    if (dot := _dot(plan, right.dtype, right.shape[-2])) is None:
         return None
     return word_product(plan, dot, _narrowed(left), _narrowed(right), shape)
 
@@ -26,18 +32,42 @@ def bf16_product(plan: Plan, left: Tensor, right: Tensor, shape: Shape) -> Tenso
 def bf16_convolution(
     plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]
 ) -> Tensor | None:
-    if (dot := _dot_for(plan, weights)) is None or not fills_words(weights):
+    if (dot := _dot(plan, weights.dtype, weights.shape[-2])) is None or not fills_words(weights):
         return None
     return word_convolution(plan, dot, _narrowed(data), _narrowed(weights), windows)
 
 
-def _dot_for(plan: Plan, right: Tensor) -> Dot | None:
-    wanted = (plan.precision, right.dtype) == ("bf16", "float32")
-    return bf16_dot(plan.cpu) if wanted and typical(right.shape[-2]) >= _LEAST_DEPTH else None
+def stored_for_products(plan: Plan, value: SSAValue, tensor: Tensor) -> Tensor | None:
+    """The value stored as bfloat16 by the kernel that makes it, if products alone read it."""
+    is_in_memory = tensor.is_view and not pending_buffers(tensor.node)
+    if is_in_memory or not all(_is_rounded_by(plan, use, tensor.dtype) for use in value.uses):
+        return None
+    return apply(_widened, plan.stored(_narrowed(tensor)), dtype="float32")
+
+
+def _is_rounded_by(plan: Plan, use: Use, dtype: str) -> bool:
+    op = use.operation
+    if not isinstance(op, TensorOp) or not isinstance(op.spec, MatrixProduct | Convolution):
+        return False
+    weights = constant_array(op.inputs[1])
+    if use.index != 0 or weights is None or weights.ndim < 2:
+        return False
+    if isinstance(op.spec, Convolution):
+        sizes = [weights.shape[axis] for axis in op.spec.permutations()[1][:2]]
+    else:
+        sizes = weights.shape if weights.ndim == 2 else [0]
+    return _dot(plan, dtype, min(sizes)) is not None
+
+
+def _dot(plan: Plan, dtype: str, depth: Dim) -> Dot | None:
+    wanted = (plan.precision, dtype) == ("bf16", "float32") and typical(depth) >= _LEAST_DEPTH
+    return bf16_dot(plan.cpu) if wanted else None
 
 
 def _narrowed(tensor: Tensor) -> Tensor:
     """The bits of the nearest bfloat16. A constant stays one."""
+    if isinstance(tensor.node, Apply) and tensor.node.function is _widened:
+        return Tensor.of(tensor.shape, tensor.node.args[0])
     if (known := tensor.array) is None:
         return apply(_rounded, tensor, dtype="uint16", cost=4)
     import ml_dtypes
@@ -51,3 +81,7 @@ def _rounded(x: Value) -> Value:
     bits = x.bitcast("uint32")
     nearest = bits + ((bits >> 16) & 1) + 0x7FFF
     return x.differs(x).select(0x7FC0, nearest >> 16).cast("uint16")
+
+
+def _widened(bits: Value) -> Value:
+    return (bits.cast("uint32") << 16).bitcast("float32")

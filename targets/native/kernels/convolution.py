@@ -127,7 +127,8 @@ class Convolution(Producer):
                 epilogue.prefetch(kernel, *block_at)
                 kernel.call(multiply, taken, *left, panel, sums, *ahead)
                 epilogue.apply(kernel, *block_at, (sums, tile.width))
-        plan.launch(kernel, blocks.tasks, "convolution", 2 * groups * pixels * depth * outputs)
+        flops = 2 * groups * pixels * depth * outputs * tile.terms
+        plan.launch(kernel, blocks.tasks, "convolution", flops)
 
 
 def _packed(plan: Plan, tile: Tile, weights: Array) -> Buffer:

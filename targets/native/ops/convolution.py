@@ -16,6 +16,7 @@ from xrelay.dialects.ops.windows import Window, permute
 from xrelay.dialects.rules import ShapeRules
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.bfloat16 import bf16_convolution
 from xrelay.targets.native.kernels.channelwise import fold_windows
 from xrelay.targets.native.kernels.convolution import Convolution
 from xrelay.targets.native.kernels.images import channels_first, channels_last, covered, positions
@@ -42,10 +43,15 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
         factors = weights.transpose((*range(1, weights.rank), 0))
         factors = _reshaped(plan, factors, (dims.product(taps), groups))
         return fold_windows(plan, data, windows, SUM, factors)
+    pointwise = all(
+        w.kernel == w.stride == 1 and (w.before, w.count) == (0, w.size) for w in windows
+    )
+    if groups == 1 and pointwise:
+        return product(plan, data, weights.reshape((inputs, outputs)), shape[:-2])
+    if rounded := bf16_convolution(plan, data, weights, windows):
+        return rounded
     if groups != 1:
         return plan.pending(Convolution(data, weights, windows, shape, data.dtype))
-    if all(w.kernel == w.stride == 1 and (w.before, w.count) == (0, w.size) for w in windows):
-        return product(plan, data, weights.reshape((inputs, outputs)), shape[:-2])
     if dims.proves_le(inputs, _FEW_CHANNELS) and taps[-1] != 1 and windows[-1].dilation == 1:
         data, windows = _with_rows_as_taps(plan, data, windows)
         weights = _reshaped(plan, weights, (1, *taps[:-1], 1, taps[-1] * inputs, outputs))
