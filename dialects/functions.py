@@ -87,7 +87,7 @@ def find_function(module: ModuleOp, name: str) -> FuncOp | None:
     """A hit takes constant time. A miss scans the module."""
     table = _table(module)
     found = table.get(name)
-    if found is None or found.parent_op() is not module or _name_of(found) != name:
+    if found is None or _holder(found) is not module or _name_of(found) != name:
         table.clear()
         table.update((op.sym_name.data, op) for op in module.ops if isinstance(op, FuncOp))
         found = table.get(name)
@@ -157,16 +157,22 @@ def returned(block: Block) -> Sequence[SSAValue]:
     return block.last_op.operands if block.last_op else ()
 
 
+def _holder(op: Operation) -> Operation | None:
+    """`op.parent_op()` in one step, since every look-up of a callee takes three."""
+    region = None if op.parent is None else op.parent.parent
+    return None if region is None else region.parent
+
+
 def enclosing_function(op: Operation | None) -> FuncOp:
     while op is not None and type(op) is not FuncOp:
-        op = op.parent_op()
+        op = _holder(op)
     if type(op) is not FuncOp:
         raise Error("must be inside a function")
     return op
 
 
 def enclosing_module(op: Operation) -> ModuleOp:
-    module = enclosing_function(op).parent_op()
+    module = _holder(enclosing_function(op))
     if type(module) is not ModuleOp:
         raise Error("must be inside a module")
     return module

@@ -64,6 +64,8 @@ class TensorOp(RelayOp):
     @property
     def inputs(self) -> Sequence[SSAValue]:
         """The operands that the definition lists."""
+        if not self.properties:
+            return self._operands
         args = self.args
         supplied = len(self.runtime_operands)
         return args[:-supplied] if supplied else args

@@ -200,6 +200,7 @@ class _Outliner:
         if self.is_lazy:
             callee.attributes[functions.LAZY] = UnitAttr()
         call = self._call(callee, arguments, self._hidden_symbols(callee, ops), bound)
+        call.is_known_pure = self.dependencies.effects.isdisjoint(ops)
         call.location = callee.location = ops[-1].location
         for output, result in zip(outputs, call.results):
             self.replaced[output], result._name = result, output._name
@@ -223,9 +224,8 @@ class _Outliner:
     ) -> list[SSAValue]:
         """The values used outside, then those that show the local dims that are needed there."""
         results = [result for op in ops for result in op.results]
-        outputs = list(
-            dict.fromkeys((*group.outputs, *filter(self.escaping.__contains__, results)))
-        )
+        escaping = filter(self.escaping.__contains__, results)
+        outputs = list(dict.fromkeys((*group.outputs, *escaping)))
         while bound:
             types = [value.type for value in outputs]
             needed = (symbols_in(types) | self.escaping_locals) & bound.keys()
