@@ -7,7 +7,9 @@ the ops that follow keep its order in memory without being told.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -23,13 +25,22 @@ from xrelay.targets.native import nodes
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Apply, Buffer, Index, Literal, Load, Node
 
-_TYPICAL_SIZE = 120
-
 
 @lru_cache(maxsize=4096)
 def typical(dim: Dim) -> int:
-    """A plausible value of the dim, for choices that affect speed alone."""
-    return dims.evaluate(dim, dict.fromkeys(dims.symbols_of((dim,)), _TYPICAL_SIZE))
+    """A plausible magnitude of the dim, for choices that affect speed alone."""
+    terms = dims.terms_of(dim).items()
+    return abs(sum(factor * math.prod(map(_typical_atom, atoms)) for atoms, factor in terms))
+
+
+def _typical_atom(atom: dims.Atom) -> int:
+    """About 128 whatever it is computed from, since a length may be a 320th of an input's.
+
+    Atoms differ a little, so that a difference of two is not 0.
+    """
+    if atom.kind in ("if_zero", "if_nonnegative"):
+        return max(map(typical, atom.args[1:]))
+    return int(min(max(96 + zlib.crc32(atom.text.encode()) % 32 * 2, atom.low), atom.high))
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -44,7 +55,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 def memory_order(strides: Shape) -> list[int]:
     """The axes from the largest stride to the smallest. Those of stride 0 keep their places."""
     moving = [axis for axis, stride in enumerate(strides) if stride != 0]
-    ranked = iter(sorted(moving, key=lambda axis: -abs(typical(strides[axis]))))
+    ranked = iter(sorted(moving, key=lambda axis: -typical(strides[axis])))
     return [axis if stride == 0 else next(ranked) for axis, stride in enumerate(strides)]
 
 

@@ -72,6 +72,12 @@ def test_einsum(equation, first, second):
     check(module, [floats(*first), floats(*second)])
 
 
+def test_fusion_does_not_depend_on_how_a_dim_is_computed():
+    w = floats(9, 24)
+    module = trace(lambda x: relay.tanh(relay.strided_slice(x, [0], [-1], [500]) @ w), ("n", 9))
+    assert families(check(module, [floats(1200, 9)])) == ["matmul"]
+
+
 def test_a_product_with_two_readers_runs_once():
     w = floats(9, 24)
     module = trace(lambda x: (lambda y: y / relay.sum(y * y, 1, keepdims=True))(x @ w), ("n", 9))

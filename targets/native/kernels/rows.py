@@ -137,7 +137,7 @@ class Passes:
         if typical(space.shape[across]) < 4:
             return False
         strides = [each.index.strides for each in nodes.loads(space.roots[0])]
-        along = any(abs(typical(each[-1])) == 1 for each in strides)
+        along = any(typical(each[-1]) == 1 for each in strides)
         return not along and any(typical(each[across]) == 1 for each in strides)
 
     def along(
