@@ -9,17 +9,19 @@ from xdsl.dialects.func import FuncOp
 
 from xrelay.dialects import dims, functions
 from xrelay.dialects.call import CallOp
-from xrelay.dialects.core import ConstantOp, GuardOp, IfOp
-from xrelay.dialects.dtypes import Array
+from xrelay.dialects.core import GuardOp, IfOp
+from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error, error_at
 from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.ops.elementwise import Elementwise
 from xrelay.dialects.rules import holds
 from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
 from xrelay.runtime import language_steps  # noqa: F401
 from xrelay.runtime.arguments import Signature
 from xrelay.runtime.boundary import hand_over
-from xrelay.runtime.machine import Enter, Frame, execute
-from xrelay.runtime.plan import FunctionPlan, Run, plan_step
+from xrelay.runtime.machine import SIZES, Body, Frame, Run, execute, store
+from xrelay.runtime.plan import FunctionPlan, plan_step
 
 Kernel = Callable[[Sequence[Array], Mapping[str, int]], Sequence[Array]]
 """Stands in for a function: takes its arguments and the sizes of its symbols, gives its results."""
@@ -56,33 +58,41 @@ class Program:
 
 
 @plan_step.register
-def _constant(op: ConstantOp, plan: FunctionPlan) -> Run:
-    results = (op.array,)
-    return lambda frame: results
-
-
-@plan_step.register
 def _tensor_op(op: TensorOp, plan: FunctionPlan) -> Run:
-    operands, evaluate = plan.slots(op.args), op.evaluator()
+    operands, results, evaluate = plan.fetch(op.args), plan.slots(op.results), op.evaluator()
 
-    def run(frame: Frame) -> Sequence[Array]:
-        values = frame.values
+    def run(frame: Frame) -> None:
         try:
-            return evaluate([values[slot] for slot in operands], frame.sizes)
+            store(frame, results, evaluate(operands(frame), frame[SIZES]))
         except Error as error:
             raise error_at(op, error) from error.__cause__
 
-    return run
+    if op.mentioned_symbols or op.runtime_operands or not isinstance(op.spec, Elementwise):
+        return run
+    compute, dtype, asarray = (
+        op.spec.compute,
+        numpy_dtype(tensor_type(*op.results).dtype),
+        np.asarray,
+    )
+    (result,) = results
+
+    def run_directly(frame: Frame) -> None:
+        """On scalars, the layers around `compute` would cost more than it does."""
+        try:
+            frame[result] = asarray(compute(*operands(frame)), dtype)
+        except Exception:
+            run(frame)  # to fail in the usual words
+
+    return run_directly
 
 
 @plan_step.register
 def _guard(op: GuardOp, plan: FunctionPlan) -> Run:
     condition = op.condition
 
-    def run(frame: Frame) -> Sequence[Any]:
-        if not holds(condition, frame.sizes):
-            raise plan.signature.broken_guard(op, frame.sizes)
-        return ()
+    def run(frame: Frame) -> None:
+        if not holds(condition, frame[SIZES]):
+            raise plan.signature.broken_guard(op, frame[SIZES])
 
     return run
 
@@ -91,21 +101,22 @@ def _guard(op: GuardOp, plan: FunctionPlan) -> Run:
 def _if(op: IfOp, plan: FunctionPlan) -> Run:
     (condition,) = plan.slots(op.args)
     then, otherwise = (plan.body(region.block) for region in op.regions)
-    return lambda frame: Enter(then if frame.values[condition] else otherwise, frame)
+    return lambda frame: (then if frame[condition] else otherwise, frame)
 
 
 @plan_step.register
 def _call(op: CallOp, plan: FunctionPlan) -> Run:
-    operands, callee, program = plan.slots(op.args), op.callee, plan.program
-    passed = op.instance().sizes.items()
-    kernel = program.kernels.get(op.callee_name)
+    operands, results = plan.fetch(op.args), plan.slots(op.results)
+    passed, callee, program = op.instance().sizes.items(), op.callee, plan.program
+    kernel, code = program.kernels.get(op.callee_name), None
 
-    def run(frame: Frame) -> Sequence[Any] | Enter:
-        arguments = [frame.values[slot] for slot in operands]
-        sizes = {name: dims.evaluate(dim, frame.sizes) for name, dim in passed}
+    def run(frame: Frame) -> tuple[Body, Frame] | None:
+        nonlocal code
+        sizes = {name: dims.evaluate(dim, frame[SIZES]) for name, dim in passed} if passed else {}
         if kernel is not None:
-            return kernel(arguments, sizes)
-        return program.plan(callee).enter(arguments, sizes)
+            return store(frame, results, kernel(operands(frame), sizes))
+        code = code or program.plan(callee)  # not before, as the callee may be this function
+        return code.enter(operands(frame), sizes)
 
     return run
 

@@ -1,7 +1,9 @@
 """How the ops of the language run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from xdsl.ir import Operation
 
 from xrelay.dialects import dims
 from xrelay.dialects.errors import error_at
@@ -21,8 +23,8 @@ from xrelay.dialects.language import (
 )
 from xrelay.dialects.language.patterns import BIND, TUPLE, Pattern
 from xrelay.dialects.uses import captures
-from xrelay.runtime.machine import Enter, Frame
-from xrelay.runtime.plan import FunctionPlan, Run, plan_step
+from xrelay.runtime.machine import SIZES, Body, Frame, Run, store
+from xrelay.runtime.plan import FunctionPlan, plan_step
 from xrelay.runtime.values import Data, Reference, data_class, typed_tensors
 
 
@@ -32,7 +34,7 @@ class Closure:
     __slots__ = ("captured", "plan", "recursive", "sizes")
 
     def __init__(
-        self, plan: FunctionPlan, recursive: bool, captured: list[Any], sizes: dict[str, int]
+        self, plan: FunctionPlan, recursive: bool, captured: Sequence[Any], sizes: dict[str, int]
     ) -> None:
         self.plan, self.recursive, self.captured, self.sizes = plan, recursive, captured, sizes
 
@@ -40,69 +42,74 @@ class Closure:
         return "<function>"
 
 
+def _giving(op: Operation, plan: FunctionPlan, make: Callable[[Frame], Any]) -> Run:
+    """The step of an op whose one result `make` gives."""
+    (result,) = plan.slots(op.results)
+
+    def run(frame: Frame) -> None:
+        frame[result] = make(frame)
+
+    return run
+
+
 @plan_step.register
 def _tuple(op: TupleOp, plan: FunctionPlan) -> Run:
-    fields = plan.slots(op.args)
-    return lambda frame: (tuple([frame.values[slot] for slot in fields]),)
+    fields = plan.fetch(op.args)
+    return _giving(op, plan, lambda frame: tuple(fields(frame)))
 
 
 @plan_step.register
 def _project(op: ProjectOp, plan: FunctionPlan) -> Run:
     (value,), index = plan.slots(op.args), op.index
-    return lambda frame: (frame.values[value][index],)
+    return _giving(op, plan, lambda frame: frame[value][index])
 
 
 @plan_step.register
 def _ref(op: RefOp, plan: FunctionPlan) -> Run:
     (initial,) = plan.slots(op.args)
-    return lambda frame: (Reference(frame.values[initial]),)
+    return _giving(op, plan, lambda frame: Reference(frame[initial]))
 
 
 @plan_step.register
 def _read(op: RefReadOp, plan: FunctionPlan) -> Run:
     (reference,) = plan.slots(op.args)
-    return lambda frame: (frame.values[reference].value,)
+    return _giving(op, plan, lambda frame: frame[reference].value)
 
 
 @plan_step.register
 def _write(op: RefWriteOp, plan: FunctionPlan) -> Run:
     reference, value = plan.slots(op.args)
 
-    def run(frame: Frame) -> Sequence[Any]:
-        frame.values[reference].value = frame.values[value]
-        return ()
+    def run(frame: Frame) -> None:
+        frame[reference].value = frame[value]
 
     return run
 
 
 @plan_step.register
 def _closure(op: ClosureOp, plan: FunctionPlan) -> Run:
-    captured, recursive = captures(op), op.itself is not None
-    code, slots = (
-        FunctionPlan(plan.program, plan.signature, op.body, captured),
-        plan.slots(captured),
-    )
-    return lambda frame: (Closure(code, recursive, [frame.values[s] for s in slots], frame.sizes),)
+    values, recursive = captures(op), op.itself is not None
+    code, captured = FunctionPlan(plan.program, plan.signature, op.body, values), plan.fetch(values)
+    return _giving(op, plan, lambda frame: Closure(code, recursive, captured(frame), frame[SIZES]))
 
 
 @plan_step.register
 def _apply(op: ApplyOp, plan: FunctionPlan) -> Run:
-    function, *operands = plan.slots(op.args)
+    (function,) = plan.slots(op.args[:1])
+    arguments, with_itself = plan.fetch(op.args[1:]), plan.fetch((*op.args[1:], op.args[0]))
 
-    def run(frame: Frame) -> Enter:
-        closure = frame.values[function]
-        arguments = [frame.values[slot] for slot in operands]
-        if closure.recursive:
-            arguments.append(closure)
-        return closure.plan.enter(arguments + closure.captured, dict(closure.sizes))
+    def run(frame: Frame) -> tuple[Body, Frame]:
+        closure = frame[function]
+        given = with_itself(frame) if closure.recursive else arguments(frame)
+        return closure.plan.enter((*given, *closure.captured), closure.sizes.copy())
 
     return run
 
 
 @plan_step.register
 def _construct(op: ConstructOp, plan: FunctionPlan) -> Run:
-    fields, constructor, kind = plan.slots(op.args), op.constructor, data_class(op.definition)
-    return lambda frame: (kind(constructor, *[frame.values[slot] for slot in fields]),)
+    fields, constructor, kind = plan.fetch(op.args), op.constructor, data_class(op.definition)
+    return _giving(op, plan, lambda frame: kind(constructor, *fields(frame)))
 
 
 def _fits(pattern: Pattern, value: Any, bound: list[Any]) -> bool:
@@ -114,7 +121,12 @@ def _fits(pattern: Pattern, value: Any, bound: list[Any]) -> bool:
         if value.constructor != pattern[0]:
             return False
         value = value.fields
-    return all(_fits(inner, field, bound) for inner, field in zip(pattern[1:], value))
+    for inner, field in zip(pattern[1:], value):
+        if inner == BIND:
+            bound.append(field)
+        elif not _fits(inner, field, bound):
+            return False
+    return True
 
 
 @plan_step.register
@@ -125,13 +137,12 @@ def _match(op: MatchOp, plan: FunctionPlan) -> Run:
         for pattern, region in zip(op.patterns, op.regions)
     ]
 
-    def run(frame: Frame) -> Enter:
-        value = frame.values[subject]
+    def run(frame: Frame) -> tuple[Body, Frame]:
+        value = frame[subject]
         for pattern, slots, body in arms:
             if _fits(pattern, value, bound := []):
-                for slot, part in zip(slots, bound):
-                    frame.values[slot] = part
-                return Enter(body, frame)
+                store(frame, slots, bound)
+                return body, frame
         found = f"this {value.constructor}" if isinstance(value, Data) else "the value"
         raise error_at(op, f"no pattern matches {found}")
 
@@ -141,7 +152,7 @@ def _match(op: MatchOp, plan: FunctionPlan) -> Run:
 @plan_step.register
 def _open(op: OpenOp, plan: FunctionPlan) -> Run:
     (value,) = plan.slots(op.args)
-    return lambda frame: (frame.values[value],)
+    return _giving(op, plan, lambda frame: frame[value])
 
 
 @plan_step.register
@@ -150,8 +161,8 @@ def _ascribe(op: AscribeOp, plan: FunctionPlan) -> Run:
     reads_data = any(found is None for found, _ in op.checks)
     pairs = [(found, wanted) for found, wanted in op.checks if found is not None]
 
-    def run(frame: Frame) -> Sequence[Any]:
-        value, sizes = frame.values[slot], frame.sizes
+    def checked(frame: Frame) -> Any:
+        value, sizes = frame[slot], frame[SIZES]
         for pair in pairs:
             found, wanted = (dims.evaluate(dim, sizes) for dim in pair)
             if found != wanted:
@@ -161,6 +172,6 @@ def _ascribe(op: AscribeOp, plan: FunctionPlan) -> Run:
             if any(dim not in (None, size) for dim, size in zip(shape, array.shape)):
                 expected = dims.format_shape(shape)
                 raise error_at(op, f"expected the shape {expected}, got {list(array.shape)}")
-        return (value,)
+        return value
 
-    return run
+    return _giving(op, plan, checked)

@@ -1,22 +1,23 @@
 """Plans a function once: a slot for each value, and a step of the machine for each op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import singledispatch
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from xrelay.dialects.base import RelayOp
+from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.errors import error_at
 from xrelay.dialects.language.ascription import relabelled
+from xrelay.dialects.types import TensorType
 from xrelay.dialects.uses import live_ops, reads
 from xrelay.runtime.arguments import Signature, read_sizes
-from xrelay.runtime.machine import Body, Enter, Frame, Step
+from xrelay.runtime.machine import SIZES, Body, Fetch, Frame, Run, Step
 
 if TYPE_CHECKING:
     from xrelay.runtime.interpreter import Program
-
-Run = Callable[[Frame], Sequence[Any] | Enter]
 
 
 class FunctionPlan:
@@ -31,15 +32,23 @@ class FunctionPlan:
     ) -> None:
         self.program, self.signature = program, signature
         self._slots: dict[SSAValue, int] = {}
+        self._constants: dict[int, Any] = {}
         given = self.slots((*block.args, *captured))
         self._body = self.body(block)
-        self._blanks = [None] * (len(self._slots) - len(given))
+        rest = range(SIZES + 1 + len(given), SIZES + 1 + len(self._slots))
+        self._rest = [self._constants.get(slot) for slot in rest]
 
-    def enter(self, arguments: Sequence[Any], sizes: dict[str, int]) -> Enter:
-        return Enter(self._body, Frame([*arguments, *self._blanks], sizes))
+    def enter(self, arguments: Sequence[Any], sizes: dict[str, int]) -> tuple[Body, Frame]:
+        return self._body, [sizes, *arguments, *self._rest]
 
     def slots(self, values: Sequence[SSAValue]) -> tuple[int, ...]:
-        return tuple(self._slots.setdefault(value, len(self._slots)) for value in values)
+        return tuple(self._slots.setdefault(each, SIZES + 1 + len(self._slots)) for each in values)
+
+    def fetch(self, values: Sequence[SSAValue]) -> Fetch:
+        slots = self.slots(values)
+        if len(slots) > 1:
+            return itemgetter(*slots)
+        return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
     def body(self, block: Block) -> Body:
         *ops, terminator = live_ops(block)
@@ -49,32 +58,49 @@ class FunctionPlan:
             (result,) = ops.pop().results
             returned = tuple(source if value is result else value for value in returned)
         read_later = set(returned)
-        steps: list[Step] = []
+        backwards: list[Step] = []
         for op in reversed(ops):
-            touched = dict.fromkeys((*reads(op), *op.results))
-            dead = [v for v in touched if v not in read_later and _block_of(v) is block]
-            read_later.update(touched)
-            is_tail = not steps and tuple(op.results) == returned
             results = self.slots(op.results)
-            bind = _binder(op, results)
-            steps.append(Step(plan_step(op, self), results, self.slots(dead), bind, is_tail))
-        return Body(steps[::-1], self.slots(returned))
+            if isinstance(op, ConstantOp):
+                self._constants[results[0]] = op.array
+                continue
+            is_tail = not backwards and tuple(op.results) == returned
+            touched = dict.fromkeys((*reads(op), *op.results))
+            if dead := [v for v in touched if v not in read_later and _is_freed(v, block)]:
+                backwards.append((_release(self.slots(dead)), ()))
+            read_later.update(touched)
+            if isinstance(op, RelayOp) and op.binds:
+                backwards.append((_bind(op, results), ()))
+            backwards.append((plan_step(op, self), None if is_tail else results))
+        return backwards[::-1], self.fetch(returned)
 
 
-def _block_of(value: SSAValue) -> Block | None:
+def _is_freed(value: SSAValue, block: Block) -> bool:
+    """Whether the block drops the value after its last use. A scalar is not worth a step."""
     owner = value.owner
-    return owner if isinstance(owner, Block) else owner.parent
+    if isinstance(owner, ConstantOp) or (
+        isinstance(value.type, TensorType) and not value.type.rank
+    ):
+        return False
+    return block is (owner if isinstance(owner, Block) else owner.parent)
 
 
-def _binder(op: Operation, slots: tuple[int, ...]) -> Callable[[Frame], None] | None:
-    if not isinstance(op, RelayOp) or not op.binds:
-        return None
+def _release(slots: Sequence[int]) -> Run:
+    def run(frame: Frame) -> None:
+        for slot in slots:
+            frame[slot] = None
 
-    def bind(frame: Frame) -> None:
+    return run
+
+
+def _bind(op: Operation, slots: Sequence[int]) -> Run:
+    """Reads the sizes of the op's local symbols off its results."""
+
+    def run(frame: Frame) -> None:
         for result, slot in zip(op.results, slots):
-            read_sizes(result.type, frame.values[slot], frame.sizes)
+            read_sizes(result.type, frame[slot], frame[SIZES])
 
-    return bind
+    return run
 
 
 @singledispatch

@@ -48,7 +48,8 @@ def _truth(relation: Relation) -> Dim:
 
 
 def _is_integer(array: Array) -> bool:
-    return dtype_name(array.dtype) in INTEGER
+    kind = array.dtype.kind  # much cheaper than the name, which only ml_dtypes need
+    return kind in "iu" or (kind != "f" and dtype_name(array.dtype) in INTEGER)
 
 
 # One operand
@@ -298,7 +299,7 @@ class Multiply(Binary, name="multiply"):
 
 
 def _check_divisor(dividend: Array, divisor: Array) -> None:
-    if _is_integer(divisor) and dividend.size and not divisor.all():
+    if _is_integer(divisor) and dividend.size and np.count_nonzero(divisor) < divisor.size:
         raise Error("integer division by zero")
 
 
