@@ -6,16 +6,13 @@ from typing import Any
 from xdsl.ir import Attribute, SSAValue
 
 from xrelay.dialects.dims import Dim
+from xrelay.patterns.calls import CallPattern, TupleGetItemPattern, TuplePattern, VariadicPattern
 from xrelay.patterns.grouping import partition
 from xrelay.patterns.language import (
     AltPattern,
-    CallPattern,
     ConstantPattern,
     OpPattern,
     Pattern,
-    TupleGetItemPattern,
-    TuplePattern,
-    VariadicPattern,
     VarPattern,
     WildcardPattern,
 )
@@ -32,15 +29,55 @@ from xrelay.patterns.structure import (
 from xrelay.patterns.text import parse_pattern
 
 __all__ = [
-    "AltPattern", "CallPattern", "ConstantPattern", "DFPattern", "DFPatternCallback",
-    "DominatorPattern", "ExprPattern", "FunctionPattern", "IfPattern", "LetPattern", "Match",
-    "Matcher", "Mismatch", "Pattern", "Rewrite", "TupleGetItemPattern", "TuplePattern",
-    "VarPattern", "WildcardPattern", "dominates", "has_attr", "has_dtype", "has_shape", "has_type",
-    "is_constant", "is_expr", "is_if", "is_let", "is_op", "is_tuple", "is_tuple_get_item",
-    "is_var", "match", "parse_pattern", "partition", "rewrite", "roots", "variadic", "wildcard",
+    "AltPattern",
+    "AttrPattern",
+    "CallPattern",
+    "ConstantPattern",
+    "DFPattern",
+    "DFPatternCallback",
+    "DataTypePattern",
+    "DominatorPattern",
+    "ExprPattern",
+    "FunctionPattern",
+    "IfPattern",
+    "LetPattern",
+    "Match",
+    "Matcher",
+    "Mismatch",
+    "Pattern",
+    "Rewrite",
+    "ShapePattern",
+    "TupleGetItemPattern",
+    "TuplePattern",
+    "TypePattern",
+    "VarPattern",
+    "WildcardPattern",
+    "dominates",
+    "has_attr",
+    "has_dtype",
+    "has_shape",
+    "has_type",
+    "is_constant",
+    "is_expr",
+    "is_if",
+    "is_let",
+    "is_op",
+    "is_tuple",
+    "is_tuple_get_item",
+    "is_var",
+    "match",
+    "parse_pattern",
+    "partition",
+    "rewrite",
+    "roots",
+    "variadic",
+    "wildcard",
 ]  # fmt: skip
 
+# Relay's other class names, with its order of arguments.
 DFPattern = Pattern
+AttrPattern, TypePattern = Pattern.has_attr, Pattern.has_type
+DataTypePattern, ShapePattern = Pattern.has_dtype, Pattern.has_shape
 
 
 def wildcard(name: str | None = None) -> WildcardPattern:

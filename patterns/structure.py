@@ -15,22 +15,20 @@ from xrelay.dialects.functions import returned
 from xrelay.dialects.language import ClosureOp
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.uses import reads
+from xrelay.patterns.calls import CallPattern, TuplePattern, pairings
 from xrelay.patterns.language import (
     FAILS,
     FITS,
-    CallPattern,
     Goal,
     Leaf,
     Pattern,
     Repeated,
     Subject,
-    TuplePattern,
     Ways,
     checked,
     describe_subject,
     listing,
     op_of,
-    pairings,
     parts,
 )
 

@@ -9,12 +9,12 @@ import ast
 from typing import Any
 
 from xrelay.dialects.errors import Error
+from xrelay.patterns.calls import VariadicPattern
 from xrelay.patterns.language import (
     AltPattern,
     ConstantPattern,
     OpPattern,
     Pattern,
-    VariadicPattern,
     WildcardPattern,
 )
 from xrelay.patterns.structure import DominatorPattern, RootsPattern
