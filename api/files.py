@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.errors import Error
-from xrelay.dialects.functions import get_function
+from xrelay.dialects.functions import get_function, require_module
 from xrelay.dialects.limits import nesting_room
 from xrelay.dialects.verify import verify
 from xrelay.formats.atomic import read_text
@@ -23,7 +23,7 @@ Params = Mapping[str, Any] | str | os.PathLike[str]
 def load(source: Any, *, shapes: Shapes | None = None, params: Params | None = None) -> ModuleOp:
     """Read a path (.onnx, .onnxtxt, .rly or .mlir) or an `onnx.ModelProto`, op for op.
 
-    `shapes` pins the shapes of inputs by name. `params` gives constants for a Relay program: a
+    `shapes` pins the shapes of inputs by name. `params` makes constants of inputs: it is a
     mapping from name to array, or the path of a `.params` file.
     """
     if isinstance(source, str | os.PathLike):
@@ -35,44 +35,60 @@ def load(source: Any, *, shapes: Shapes | None = None, params: Params | None = N
         kind = "onnx"
     else:
         raise Error(f"load takes a path or an onnx.ModelProto, got {type(source).__name__}")
-    if params is not None and kind != "rly":
-        raise Error("'params' applies to Relay text (.rly) only")
+    if not isinstance(shapes, Mapping | None):
+        raise Error(f"'shapes' must map names of inputs to shapes, got {type(shapes).__name__}")
     with paused_collector(), nesting_room():
         if kind.startswith("onnx"):
             from xrelay.formats.onnx.reader import read_onnx
 
             module = read_onnx(source, shapes)
             refine_inputs(module)
-            return module
-        if kind == "rly":
-            module = read_program(read_text(source), str(source), params)
         else:
-            from xrelay.formats.ir_text import parse_ir
+            module = _read_text_file(source, kind, params)
+            if shapes or kind == "mlir":
+                infer_shapes(module, shapes)
+            else:
+                refine_inputs(module)
+        if params is not None and kind != "rly":
+            from xrelay.passes.specialize import bind_arguments
 
-            module = parse_ir(read_text(source), str(source))
-            verify(module)
-        try:
-            get_function(module)
-        except Error as error:
-            raise Error(f"{source}: {error}") from None
-        if shapes or kind == "mlir":
-            infer_shapes(module, shapes)
-        else:
-            refine_inputs(module)
+            bind_arguments(module, _named_arrays(params))
         return module
+
+
+def _read_text_file(path: Path, kind: str, params: Params | None) -> ModuleOp:
+    if kind == "rly":
+        module = read_program(read_text(path), str(path), params)
+    else:
+        from xrelay.formats.ir_text import parse_ir
+
+        module = parse_ir(read_text(path), str(path))
+        verify(module)
+    try:
+        get_function(module)
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
+    return module
+
+
+def _named_arrays(params: Params) -> Mapping[str, Any]:
+    from xrelay.formats.relay_text.params import read_params
+
+    if not isinstance(params, Mapping | str | os.PathLike):
+        raise Error(f"'params' must be a mapping or a path, got {type(params).__name__}")
+    return params if isinstance(params, Mapping) else read_params(Path(params))
 
 
 def read_program(text: str, name: str, params: Params | None = None) -> ModuleOp:
     """Read Relay text."""
-    from xrelay.formats.relay_text.params import read_params
     from xrelay.formats.relay_text.reader import read_relay
 
-    given = read_params(Path(params)) if isinstance(params, str | os.PathLike) else params
-    return read_relay(text, name, given)
+    return read_relay(text, name, None if params is None else _named_arrays(params))
 
 
 def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Write .mlir, with large constants in a file beside it, or .onnx. Nothing is half written."""
+    require_module(module)
     path = Path(path)
     if path.suffix.lower() == ".mlir":
         from xrelay.formats.ir_text import save_ir

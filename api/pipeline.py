@@ -1,6 +1,7 @@
 """Pipelines of passes, written as for `xrelay-opt -p`."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,14 +12,17 @@ from xdsl.utils.exceptions import ArgSpecParseError
 
 from xrelay.dialects.dialect import new_context
 from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.functions import require_module
 from xrelay.dialects.limits import nesting_room
 from xrelay.passes import PASS_NAMES, pass_class
+
+_SPACE_AROUND_COMMA = re.compile(r'("[^"]*")|\s*(,)\s*')
 
 
 def parse_passes(passes: str, targets: Iterable[Any] = ()) -> list[ModulePass]:
     """The passes that the text names, ours or xDSL's. Those that read targets get `targets`."""
     try:
-        specs = list(parse_pipeline(passes))
+        specs = list(parse_pipeline(_SPACE_AROUND_COMMA.sub(r"\1\2", passes.strip())))
     except ArgSpecParseError as error:
         raise Error(
             f"cannot read the pipeline '{passes}': {str(error).splitlines()[-1].strip()}"
@@ -52,13 +56,19 @@ def _instantiate(spec: ArgSpec, targets: tuple[Any, ...]) -> ModulePass:
 
 
 def apply(
-    module: ModuleOp, passes: str | Sequence[ModulePass], targets: Iterable[Any] = ()
+    module: ModuleOp, passes: str | Sequence[str | ModulePass], targets: Iterable[Any] = ()
 ) -> None:
     """Run passes on the module, in place: `apply(module, "partial-eval,simplify")`.
 
     `targets` are for the partitioning passes: `Target`s, registered names or TOML paths.
     """
+    require_module(module)
+    steps: list[ModulePass] = []
+    for each in passes if isinstance(passes, list | tuple) else [passes]:
+        if not isinstance(each, str | ModulePass):
+            raise Error(f"a pass must be a name such as 'simplify' or a ModulePass, got {each!r}")
+        steps += parse_passes(each, targets) if isinstance(each, str) else [each]
     context = new_context()
     with nesting_room():
-        for each in parse_passes(passes, targets) if isinstance(passes, str) else passes:
-            each.apply(context, module)
+        for step in steps:
+            step.apply(context, module)

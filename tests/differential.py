@@ -6,6 +6,7 @@
 It prints each failing seed, and exits with status 1 if there is one.
 """
 
+import gc
 import random
 import sys
 import tempfile
@@ -19,6 +20,8 @@ import xrelay
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.verify import verify
 from xrelay.files import read_program
+from xrelay.runtime.interpreter import Program
+from xrelay.targets.native import target as NATIVE
 
 PASSES = (
     *("simplify", "simplify", "partial-eval", "infer-shapes", "fuse-ops", "inline"),
@@ -65,12 +68,12 @@ def compare_engines(module, trials, seed):
 
     def interpreted(current):
         verify(current)
-        agree(lambda **inputs: xrelay.interpret(current, **inputs))
+        agree(Program(current))
 
     try:
         interpreted(module)
         steps.append("native")
-        agree(xrelay.compile(module))
+        agree(xrelay.compile(module, [NATIVE]))
         steps.pop()
         order = [*rng.sample(PASSES, rng.randint(1, 4)), "partition"]
         rng.shuffle(order)
@@ -88,7 +91,7 @@ def compare_engines(module, trials, seed):
         interpreted(module)
         if rng.random() < 0.1:
             steps.append("native")
-            agree(xrelay.compile(module))
+            agree(xrelay.compile(module, [NATIVE]))
     except Exception as error:
         raise Disagreement(f"after {', '.join(steps)}: {type(error).__name__}: {error}") from error
 
@@ -127,6 +130,7 @@ CHECKS = {"onnx": check_onnx, "relay": check_relay}
 
 def main(kind, start, stop):
     failures = 0
+    gc.set_threshold(100_000)
     for seed in range(int(start), int(stop)):
         try:
             CHECKS[kind](seed)

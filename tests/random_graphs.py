@@ -279,7 +279,7 @@ def product(g):
     x = g.pick(NUMBER, 1)
     depth, width = x.shape[-1], g.choose(1, 3, 8, 17, 40, 70)
     kind = g.choose("weights", "weights", "input", "batched", "itself", "gemm")
-    if kind == "gemm":
+    if kind == "gemm" and x.rank == 2:
         weights, bias = g.weights([width, depth], x.dtype), g.weights([width], x.dtype)
         return g.node("Gemm", x, weights, bias, transB=1, alpha=g.choose(1.0, 0.5))
     if kind == "itself" and x.rank > 1:

@@ -16,7 +16,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_params(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--params", metavar="FILE", help="a .params file for a Relay program")
+    parser.add_argument("--params", metavar="FILE", help="a .params file of constant inputs")
 
 
 def load_model(args: argparse.Namespace) -> "ModuleOp":
