@@ -56,8 +56,6 @@ def compile(
     `targets` are in order of priority, and what none takes runs on numpy. `threads` is one for
     each core by default. `precision="bf16"` lets matrix products trade accuracy for speed.
     """
-    if not isinstance(module, ModuleOp):
-        raise Error(f"compile takes a module, as xrelay.load gives, got {type(module).__name__}")
     is_count = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
     if threads is not None and not (is_count and 1 <= threads <= _MOST_THREADS):
         raise Error(f"'threads' must be None or a count from 1 to {_MOST_THREADS}, got {threads!r}")

@@ -8,4 +8,5 @@ target = Target(
     "native",
     ops={definition.name: lowering.accepts for definition, lowering in LOWERINGS.items()},
     build=NativeRegion,
+    isolate=False,
 )

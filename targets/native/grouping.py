@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xrelay.dialects.definition import Fusion
 from xrelay.dialects.ops import movement, normalization, reduce, reshape
+from xrelay.dialects.ops.padding import Pad
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes.fuse_ops import fusion_groups, fusion_kind
 from xrelay.patterns import Pattern, is_op, wildcard
@@ -58,11 +59,18 @@ _SCORES = _scaled_and_masked(_product(wildcard("queries"), wildcard("keys")), 5)
 _ATTENTION = Matcher(_product(_scaled_and_masked(_softmax(_SCORES), 2), wildcard("values")))
 
 
+def _is_only_joined(value: SSAValue) -> bool:
+    """Its kernel can then write it straight into the larger tensor."""
+    user = value.get_user_of_unique_use()
+    return isinstance(user, TensorOp) and isinstance(user.spec, movement.Concatenate | Pad)
+
+
 def stored_values(block: Block) -> set[SSAValue]:
     groups = fusion_groups(block, kind=_kind, max_size=_LARGEST_GROUP)
     stored = {result for group in groups for result in group[-1].results}
     leaders: dict[Operation | Block, Operation] = {op: ops[-1] for ops in groups for op in ops}
     anchored = {ops[-1] for ops in groups if any(_kind(op) > Fusion.INJECTIVE for op in ops)}
+    stored -= {value for op in anchored for value in op.results if _is_only_joined(value)}
     for op in block.ops:
         if (found := _ATTENTION.first(op)) is None:
             continue

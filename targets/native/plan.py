@@ -11,7 +11,7 @@ from xrelay.targets.native.kernel import Kernel
 from xrelay.targets.native.kernels.loops import emit_assignment, emit_check
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.nodes import Apply, Buffer, Load, Node
-from xrelay.targets.native.run.table import Size, Step
+from xrelay.targets.native.run.table import Derived, Size, Step
 from xrelay.targets.native.tensors import Assignment, Tensor, inverse, typical
 
 _WORTH_KEEPING = 8
@@ -51,6 +51,7 @@ class Plan:
         """The op that is being lowered, for the labels of steps."""
         self.packers: dict[Buffer, Callable[[Array], None]] = {}
         self._packed: dict[Hashable, Buffer] = {}
+        self._packed_bytes: list[int] = []
         self._dense: dict[Tensor, Tensor] = {}
         self._absorbed: set[Buffer] = set()
 
@@ -74,7 +75,13 @@ class Plan:
         if key not in self._packed:
             self._packed[key] = Buffer(dtype, size)
             self.packers[self._packed[key]] = pack
+            self._packed_bytes.append(size * self._packed[key].itemsize)
         return self._packed[key]
+
+    def bytes_packed_after(self, buffer: Buffer) -> Size:
+        """The size of the packed constants that will follow these, which is not known yet."""
+        sizes, following = self._packed_bytes, list(self.packers).index(buffer) + 1
+        return Derived(lambda: sizes[following : following + 1] or [0], (), 0)
 
     def stored(self, tensor: Tensor) -> Tensor:
         """The tensor as a view of filled memory, in whatever layout costs least."""

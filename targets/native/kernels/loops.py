@@ -28,6 +28,11 @@ def ceildiv(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def part(total: Int, number: Value, parts: Value) -> tuple[Value, Value]:
+    """The start and end of one of so many nearly equal parts."""
+    return number * total // parts, (number + 1) * total // parts
+
+
 class Shares(NamedTuple):
     """A task is `rows` rows, or one of the `chunks` pieces of a row, each `columns` long."""
 

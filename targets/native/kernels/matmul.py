@@ -8,6 +8,7 @@ from xrelay.dialects.dims import Shape
 from xrelay.targets.native.kernel import Kernel, derive
 from xrelay.targets.native.kernels.loops import ceildiv
 from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor
@@ -16,6 +17,11 @@ _BLOCK_BYTES = 256 << 10
 """Of the left operand, to stay in the level 2 cache while panels pass by."""
 _LEAST_BLOCK = 64
 """Rows enough that fetching or packing a panel is hidden behind its use."""
+_MOST_ROWS = 256
+_SLICE_BYTES = 48 << 10
+"""A panel is used a slice of its depth at a time, so that it and the next stay in the cache."""
+_LEAST_SLICE = 384
+"""Steps enough to repay reading and writing the sums."""
 _LEAST_WORK = 60_000
 """The multiply-adds that repay handing out tasks."""
 
@@ -39,15 +45,25 @@ def choose_blocks(
     """`panel_work` is the multiply-adds of one row with one panel."""
     if not batch * rows * panels:
         return Blocks(0, 1, 1, 1)
-    count = max(min(ceildiv(rows * row_bytes, _BLOCK_BYTES), rows // _LEAST_BLOCK), 1)
+    count = min(ceildiv(rows * row_bytes, _BLOCK_BYTES), rows // _LEAST_BLOCK)
+    count = max(count, ceildiv(rows, _MOST_ROWS))
     if batch == 1 and rows >= threads * _LEAST_BLOCK:
         count = ceildiv(count, threads) * threads  # each thread keeps its rows from step to step
-    if batch * rows * panels * panel_work < _LEAST_WORK:
+    if batch * rows * panels * panel_work < _LEAST_WORK and rows <= _MOST_ROWS:
         return Blocks(batch, 1, rows, panels)
     count = max(count, min(ceildiv(4 * threads, batch * panels), rows // (2 * tile_rows)))
     block = ceildiv(rows, count)
     count = ceildiv(rows, block)
     return Blocks(batch * count * panels, count, block, 1)
+
+
+class Slices(NamedTuple):
+    depth: int
+
+
+def choose_slices(depth: int, step_bytes: int) -> Slices:
+    count = max(ceildiv(depth, max(_SLICE_BYTES // step_bytes, _LEAST_SLICE)), 1)
+    return Slices(max(ceildiv(ceildiv(depth, count), 16) * 16, 1))
 
 
 @dataclass
@@ -75,32 +91,64 @@ class Product(Producer):
 
         kernel = Kernel(plan.cpu)
         height, length, stride = map(kernel.argument, (rows, depth, left.strides[-2]))
-        block_rows, run, all_panels = map(kernel.argument, (*blocks[2:], panels))
-        first_panel = kernel.task * run % all_panels
-        block = kernel.task * run // all_panels
-        matrix, top = block // kernel.argument(blocks.count), block % kernel.argument(blocks.count)
-        top = top * block_rows
+        tasks, all_blocks, block_rows, run, all_panels = map(kernel.argument, (*blocks, panels))
+        first_panel, block = kernel.task * run % all_panels, kernel.task * run // all_panels
+        matrix, top = block // all_blocks, block % all_blocks * block_rows
         position, bottom = kernel.unravel(matrix, batch), kernel.minimum(top + block_rows, height)
+        step_bytes = tile.width * tile.itemsize
+        slice_depth = kernel.argument(derive(choose_slices, depth, step_bytes).depth)
+        # While the tiles use a slice, each fetches its share of the next.
         tiles = (bottom - top + (tile.rows - 1)) // tile.rows
-        sums = kernel.stack(self.dtype, tile.rows * tile.width), tile.width
+        share = (tiles + (step_bytes - 1)) // tiles
+        all_sums = kernel.scratch(self.dtype, _MOST_ROWS * tile.width)
         weights = right.array if right.rank == 2 else None
+        packed = None if weights is None else tile.pack_constant(plan, weights)
 
         with kernel.loop(first_panel, first_panel + run) as number:
             column = number * tile.width
-            if weights is None:
+            if packed is None:
                 panel = kernel.scratch(self.dtype, tile.panel_room(depth))
                 tile.pack(kernel, right, position, column, panel)
+                onward = kernel.constant(0)
             else:
-                panel = kernel.address(tile.pack_constant(plan, weights)) + column * length
-            # While the tiles use this panel, each fetches its share of the next.
-            share = (tiles + (tile.width * tile.itemsize - 1)) // tiles
-            following = (panel + length * tile.width).view("int8")
-            with row_tiles(kernel, top, bottom, tile.rows) as (index, first, taken):
-                start = kernel.element(left.load, position) + first * stride
-                ahead = None if weights is None else (following + index * share * length, share)
-                block_at = matrix * height + first, taken, column, tile.width
-                epilogue.prefetch(kernel, *block_at)
-                tile.multiply(kernel, taken, length, (start, stride), panel, sums, ahead)
-                epilogue.apply(kernel, *block_at, sums)
+                panel = kernel.address(packed) + column * length
+                target = _next_panel(plan, kernel, packed, number, all_panels, all_blocks, tasks)
+                onward = target - number * length * step_bytes
+            with kernel.loop(0, length.at_least(1), slice_depth) as k:
+                steps = (length - k).at_most(slice_depth)
+                is_last = (k + steps).equals(length)
+                following = panel.view("int8") + is_last.select(onward, (k + steps) * step_bytes)
+                with row_tiles(kernel, top, bottom, tile.rows) as (index, first, taken):
+                    start = kernel.element(left.load, position) + (first * stride + k), stride
+                    kept = (length > slice_depth).select(first - top, 0)
+                    sums = all_sums + kept * tile.width, tile.width
+                    ahead = packed and (following + index * share * steps, share)
+                    block_at = matrix * height + first, taken, column, tile.width
+                    with kernel.when(is_last):
+                        epilogue.prefetch(kernel, *block_at)
+                    part = panel + k * tile.width
+                    tile.multiply(kernel, taken, steps, start, part, sums, ahead, adds=k)
+                    with kernel.when(is_last):
+                        epilogue.apply(kernel, *block_at, sums)
         flops = 2 * count * rows * depth * columns * tile.terms
         plan.launch(kernel, blocks.tasks, "matmul", flops)
+
+
+def _next_panel(
+    plan: Plan,
+    kernel: Kernel,
+    packed: Buffer,
+    panel: Value,
+    panels: Value,
+    blocks: Value,
+    tasks: Value,
+) -> Value:
+    """The bytes from the start of the weights to the panel that this thread will want next.
+
+    After the last task that it was dealt, that is its first of the next product's weights.
+    """
+    size = kernel.argument(packed.size * packed.itemsize)
+    thread, then = ((kernel.task + n) * plan.threads // tasks for n in (0, 1))
+    part = kernel.argument(plan.bytes_packed_after(packed)) * thread // plan.threads
+    onward = size + blocks.equals(1).select(part, 0)
+    return thread.equals(then).select((panel + 1) % panels * (size // panels), onward)

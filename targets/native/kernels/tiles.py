@@ -1,5 +1,6 @@
 """What contractions share: the register tile, panels of the right operand, and the epilogue."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,10 +87,28 @@ class Tile:
             if each_step is not None:
                 each_step()
 
-    def spill(self, sums: Sequence[Sequence[Variable]], out: Pointer, stride: Int) -> None:
+    def prefetcher(self, ahead: Pointer, step_bytes: Value) -> Callable[[], None]:
+        """An `each_step` that fetches so many more bytes."""
+        lines = ceildiv(self.width * self.itemsize, 2 * CACHE_LINE)
+        travelled, advance = ahead.code.variable(0), step_bytes // lines
+
+        def prefetch() -> None:
+            for _ in range(lines):
+                (ahead + travelled.value).prefetch()
+                travelled.value += advance
+
+        return prefetch
+
+    def places(
+        self, sums: Sequence[Sequence[Variable]], out: Pointer, stride: Int
+    ) -> Iterator[tuple[Variable, Pointer]]:
         for row, totals in enumerate(sums):
             for vector, total in enumerate(totals):
-                (out + (stride * row + vector * self.lanes)).store(total.value)
+                yield total, out + (stride * row + vector * self.lanes)
+
+    def spill(self, sums: Sequence[Sequence[Variable]], out: Pointer, stride: Int) -> None:
+        for total, place in self.places(sums, out, stride):
+            place.store(total.value)
 
     # The micro-kernel of a matrix product
 
@@ -102,13 +121,15 @@ class Tile:
         panel: Pointer,
         out: tuple[Pointer, Int],
         ahead: tuple[Pointer, Int] | None = None,
+        adds: Int = 0,
     ) -> None:
         """`out = left @ panel`, where each pair is a pointer and the stride of its rows.
 
         `ahead` is memory to prefetch meanwhile: its start, and its bytes for each step of depth.
+        Unless `adds` is 0, the product is added to what `out` holds.
         """
         function = kernel.argument(_micro_kernel(self, ahead is not None))
-        kernel.call(function, rows, depth, *left, panel, *out, *(ahead or (panel, 0)))
+        kernel.call(function, rows, depth, *left, panel, *out, *(ahead or (panel, 0)), adds)
 
     # Panels
 
@@ -173,24 +194,19 @@ class Tile:
 @cache
 def _micro_kernel(tile: Tile, prefetches: bool) -> Code:
     """One function for all products, with a loop for each number of rows."""
-    code = Code(
-        tile.cpu, "int64", "int64", *("pointer", "int64", "pointer"), *("pointer", "int64") * 2
+    strided = "pointer", "int64"
+    code = Code(tile.cpu, "int64", "int64", *strided, "pointer", *strided, *strided, "int64")
+    count, depth, left, left_stride, panel, out, out_stride, ahead, ahead_bytes, adds = (
+        code.parameters
     )
-    count, depth, left, left_stride, panel, out, out_stride, ahead, ahead_bytes = code.parameters
-    lines = ceildiv(tile.width * tile.itemsize, 2 * CACHE_LINE)
-    travelled = code.variable(0)
-
-    def prefetch() -> None:
-        for _ in range(lines):
-            (Pointer(ahead, "int8") + travelled.value).prefetch()
-            travelled.value += advance
-
-    advance = ahead_bytes // lines
+    each_step = tile.prefetcher(Pointer(ahead, "int8"), ahead_bytes) if prefetches else None
     for rows in range(tile.rows, 0, -1):
         with code.when(count.equals(rows)):
             sums = tile.zeros(code, rows)
+            with code.when(adds.differs(0)):
+                for total, place in tile.places(sums, Pointer(out, tile.dtype), out_stride):
+                    total.value = place.load(tile.lanes)
             starts = [Pointer(left, tile.dtype) + left_stride * row for row in range(rows)]
-            each_step = prefetch if prefetches else None
             tile.accumulate(sums, starts, Pointer(panel, tile.dtype), depth, each_step)
             tile.spill(sums, Pointer(out, tile.dtype), out_stride)
             code.leave()
@@ -215,19 +231,29 @@ def row_tiles(
 class Epilogue:
     """The work that a contraction does on its sums while they are in the nearest cache.
 
-    Its last axis is the columns. All the others are the rows, numbered in row-major order.
+    Its last axis is the columns. All the others are the rows, numbered in row-major order, but
+    for the first `outer`, where a position is given to `within`.
     """
 
-    def __init__(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+    def __init__(self, plan: Plan, work: Assignment, result: Buffer, outer: int = 0) -> None:
         plan.fill(work.value.node, but=[result])
-        self._work, _ = work.coalesce(work.rank - 1)
+        self._work, _ = work.coalesce(*range(1, outer + 1), work.rank - 1)
         self._read = self._work.read_of(result)
+        self._outer: Sequence[Int] = ()
+
+    def within(self, position: Sequence[Int]) -> "Epilogue":
+        narrowed = copy.copy(self)
+        narrowed._outer = position
+        return narrowed
+
+    def _position(self, kernel: Kernel, row: Int) -> list[Int]:
+        return [*self._outer, *kernel.unravel(row, self._work.shape[len(self._outer) : -1])]
 
     def prefetch(self, kernel: Kernel, row: Int, rows: Int, column: Int, width: int) -> None:
         """Start to fetch the memory that `apply` will read and write for the same block."""
         work = self._work
         with kernel.loop(row, row + rows) as number:
-            kernel.prefetch(work.roots, [*kernel.unravel(number, work.shape[:-1]), column], width)
+            kernel.prefetch(work.roots, [*self._position(kernel, number), column], width)
 
     def apply(
         self,
@@ -249,7 +275,7 @@ class Epilogue:
         span = column, end if extent % width == 0 else kernel.minimum(end, kernel.size(extent))
         assert isinstance(self._read, Load)
         with kernel.loop(0, rows) as offset:
-            position = kernel.unravel(offset + row, work.shape[:-1])
+            position = self._position(kernel, offset + row)
             given = {self._read: block + (offset * stride - column)}
             start = Cursor(kernel, [*position, 0], rows=given)
             for cursor in start.sweep(work.roots[:1], work.rank - 1, extent, lanes, span):
