@@ -39,9 +39,8 @@ def make_target(ops: Iterable[str] | None = None, **options: Any) -> Target:
     if isinstance(ops, str):
         raise Error(f"target '{NAME}': 'ops' must be a list of names, got {ops!r}")
     names = all_exporters() if ops is None else ops
-    return Target(
-        options.pop("name", NAME), dict.fromkeys(names, _can_run), build=_build, **options
-    )
+    options = {"name": NAME, "isolate": False, **options}  # onnxruntime returns fresh arrays
+    return Target(ops=dict.fromkeys(names, _can_run), build=_build, **options)
 
 
 def _runtime() -> Any:

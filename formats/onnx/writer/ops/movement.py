@@ -66,7 +66,7 @@ def strided_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
     if not ranges:
         return x
     strides = [stride for _, stride, _ in ranges.values()]
-    complete = len(spec.begin) == len(spec.end) and spec.slice_mode != "size"
+    complete = len(spec.begin) == len(spec.end) == len(ranges) and spec.slice_mode != "size"
     if complete and all(dims.proves_le(1, stride) for stride in strides):
         return site.op("Slice", x, *map(site.vector, (spec.begin, spec.end, ranges, strides)))
     starts, stops = [], []
@@ -80,7 +80,8 @@ def strided_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
 
 
 def _runtime_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor:
-    count, axes = max(site.length("begin"), site.length("end")), site.argument("axes")
+    axes = site.argument("axes")
+    count = site.length("axes") or max(map(site.length, ("begin", "end", "strides")))
 
     def extended(name: str, defaults: Tensor) -> Tensor:
         given, length = site.argument(name), site.length(name)
@@ -92,7 +93,7 @@ def _runtime_slice(site: Site, spec: movement.StridedSlice, x: Tensor) -> Tensor
 
     strides = extended("strides", site.constant([1] * count, "int64"))
     begin = extended("begin", site.op("Where", strides < 0, -1, 0))
-    end = extended("end", site.op("Where", strides < 0, -(2**63), 2**62))
+    end = extended("end", site.op("Where", strides < 0, 0, 2**62))
     if spec.slice_mode == "clamp":
         return site.op("Slice", x, begin, end, axes, strides)
     sizes = site.op("Gather", site.op("Shape", x), axes or list(range(count)))
