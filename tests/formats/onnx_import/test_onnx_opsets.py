@@ -10,7 +10,7 @@ from onnx_support import assert_agrees, assert_same, floats, model
 import xrelay
 from xrelay.runtime.samples import sample_inputs
 
-PARAMETERS = """<float[4] p = {1, 2, 0.5, 3}, float[4] q = {0.1, 0.2, 3, 4}, float[3] r = {1, -2, 3},
+PARAMETERS = """<float[4] p = {1, 2, 0.5, 3}, float[4] q = {0.1, 0.2, 3, 4}, float[3] r = {1,-2,3},
     float[2, 3] t = {1, 2, 3, 4, 5, 6}, float[2, 2, 2, 2] w = {1,2,3,4,5,6,7,8,1,2,3,-4,1,0,1,0},
     int64[1] one = {1}, int32 three = {3}, float half = {0.5}>"""
 
