@@ -79,7 +79,9 @@ def word_convolution(
 
 def _tile(plan: Plan, dot: Dot, columns: Dim) -> Tile:
     plain = Tile.fitting(plan.cpu, dot.sums, columns)
-    return dataclasses.replace(plain, multiply_add=dot.multiply_add, terms=dot.terms)
+    free = plan.cpu.registers - plain.vectors - 1 - dot.temporaries
+    rows = min(plain.rows, max(free // plain.vectors, 2))
+    return dataclasses.replace(plain, rows=rows, multiply_add=dot.multiply_add, terms=dot.terms)
 
 
 def _row_words(plan: Plan, dot: Dot, tensor: Tensor) -> Tensor:

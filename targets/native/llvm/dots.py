@@ -17,6 +17,8 @@ class Dot(NamedTuple):
     """The dtype of the numbers in a word of the left operand. Those on the right are as wide."""
     sums: str
     multiply_add: Callable[[Value, Value, Value], Value]
+    temporaries: int = 0
+    """The registers that it needs besides those of its operands."""
 
     @property
     def terms(self) -> int:
@@ -30,7 +32,7 @@ def byte_dot(cpu: Cpu, largest_weight: int) -> Dot | None:
     if "dotprod" in cpu.features and cpu.lanes == 4:
         return Dot("int8", "int32", _sdot)
     if _has_wide_integers(cpu) and largest_weight <= _UNSATURATED:
-        return Dot("uint8", "int32", _vpmaddubsw)
+        return Dot("uint8", "int32", _vpmaddubsw, temporaries=2)
     return None
 
 
@@ -39,8 +41,8 @@ def pair_dot(cpu: Cpu) -> Dot:
     if _has_vnni(cpu):
         return Dot("int16", "int32", _vpdpwssd)
     if _has_wide_integers(cpu) or (cpu.is_x86 and cpu.lanes == 4):
-        return Dot("int16", "int32", _pmaddwd)
-    return Dot("int16", "int32", _portable_pairs)
+        return Dot("int16", "int32", _pmaddwd, temporaries=1)
+    return Dot("int16", "int32", _portable_pairs, temporaries=10)
 
 
 def bf16_dot(cpu: Cpu) -> Dot | None:

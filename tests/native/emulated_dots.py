@@ -1,0 +1,120 @@
+"""Processors with dot-product instructions, on a host that may have none.
+
+Each instruction is written in generic IR from its maker's manual, and stands in for the intrinsic
+of its name. All else, down to the order of the operands, is the code that such a processor runs.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from xrelay.targets.native.llvm import dots, jit
+from xrelay.targets.native.llvm.code import Code
+from xrelay.targets.native.llvm.cpu import Cpu, host_cpu
+from xrelay.targets.native.llvm.values import Pointer
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+AVX2 = {"avx", "avx2", "fma"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512vl", "avx512dq"}
+PROCESSORS = {
+    name: Cpu.of(triple, name, frozenset(features))
+    for triple, name, features in [
+        (X86, "znver5", AVX512 | {"avx512vnni", "avx512bf16", "avxvnni"}),
+        (X86, "skylake-avx512", AVX512),
+        (X86, "alderlake", AVX2 | {"avxvnni"}),
+        (X86, "haswell", AVX2),
+        (X86, "sandybridge", {"avx"}),
+        (X86, "x86-64", set()),
+        (ARM, "neoverse-n1", {"neon", "dotprod"}),
+        (ARM, "cortex-a72", {"neon"}),
+    ]
+}
+
+
+def _summed_products(left, right, dtypes, terms):
+    a, b = (each.bitcast(dtype).cast("int32") for each, dtype in zip((left, right), dtypes))
+    return sum((a * b).shuffle(list(range(term, a.lanes, terms))) for term in range(terms))
+
+
+def _flushed(x):
+    return (abs(x) < float(np.finfo(np.float32).tiny)).select(x * 0, x)
+
+
+def _dpbf16ps(total, a, b):
+    """The upper pair first. Each step rounds once, and takes subnormals for zeros."""
+    for half in (lambda word: word & -0x10000, lambda word: word << 16):
+        x, y = (_flushed(half(each.bitcast("int32")).bitcast("float32")) for each in (a, b))
+        total = _flushed(x.intrinsic("fma", y, _flushed(total)))
+    return total
+
+
+def _pmaddubsw(a, b):
+    return _summed_products(a, b, ("uint8", "int8"), 2).at_most(32767).at_least(-32768)
+
+
+_INSTRUCTIONS = {
+    ".vpdpbusd.": lambda total, a, b: total + _summed_products(a, b, ("uint8", "int8"), 4),
+    ".vpdpwssd.": lambda total, a, b: total + _summed_products(a, b, ("int16", "int16"), 2),
+    ".sdot.": lambda total, a, b: total + _summed_products(a, b, ("int8", "int8"), 4),
+    ".dpbf16ps.": _dpbf16ps,
+    ".pmadd.ub.sw": _pmaddubsw,
+    ".pmaddubs.w.": _pmaddubsw,
+    ".pmadd.wd": lambda a, b: _summed_products(a, b, ("int16", "int16"), 2),
+    ".pmaddw.d.": lambda a, b: _summed_products(a, b, ("int16", "int16"), 2),
+}
+
+
+_compile_and_keep = cache(jit.compile_code)
+
+
+@cache
+def _function(name, dtype, *types):
+    """It takes its operands from memory, 64 bytes apart, and leaves its result on the first."""
+    (emit,) = (emit for part, emit in _INSTRUCTIONS.items() if part in name)
+    code = Code(host_cpu(), "pointer")
+    memory = Pointer(code.parameters[0], "int8")
+    operands = ((memory + 64 * i).view(kind).load(lanes) for i, (kind, lanes) in enumerate(types))
+    memory.view(dtype).store(emit(*operands))
+    return _compile_and_keep(code)
+
+
+def _emulated(name, dtype, *operands):
+    """A call, since LLVM would take long over so many copies of the emulation."""
+    first, code = operands[0], operands[0].code
+    memory = code.stack("int8", 64 * len(operands))
+    for index, each in enumerate(operands):
+        (memory + 64 * index).view(each.dtype).store(each)
+    function = _function(name, dtype, *((each.dtype, each.lanes) for each in operands))
+    code.call(code.constant(function.address), memory)
+    return memory.view(dtype).load(first.bitcast(dtype).lanes)
+
+
+class _Emulated(Cpu):
+    """Generators see its features, and LLVM sees the host's."""
+
+    @property
+    def feature_string(self):
+        return host_cpu().feature_string
+
+
+def emulate(name, monkeypatch):
+    """Compile as for one of the `PROCESSORS` from now on, or for the host itself."""
+    if name != "host":
+        host, cpu = host_cpu(), PROCESSORS[name]
+        cpu = _Emulated(host.triple, host.name, cpu.features, cpu.lanes, cpu.registers)
+        monkeypatch.setattr("xrelay.targets.native.region.current_cpu", lambda: cpu)
+        monkeypatch.setattr(dots, "instruction", _emulated)
+    monkeypatch.setattr("xrelay.targets.native.run.table.compile_code", _compile_and_keep)
+
+
+def assemble(name, monkeypatch):
+    """Compile the real instructions from now on. The list fills with assembly, not to be run."""
+    listings = []
+
+    def only_assemble(code):
+        listings.append(jit.assembly(code))
+        return jit.compile_code(Code(host_cpu()))
+
+    monkeypatch.setattr("xrelay.targets.native.region.current_cpu", lambda: PROCESSORS[name])
+    monkeypatch.setattr("xrelay.targets.native.run.table.compile_code", only_assemble)
+    return listings

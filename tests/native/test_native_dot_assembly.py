@@ -1,0 +1,59 @@
+"""The real dot-product instructions compile to clean loops, for processors that are not here."""
+
+import re
+
+import numpy as np
+import pytest
+from emulated_dots import assemble
+from native_helpers import compile_whole, floats, trace
+
+from xrelay import relay
+
+
+def layer(reach, zero=3):
+    w = np.linspace(-reach, reach, 64 * 128).reshape(64, 128).astype(np.int8)
+    zeros = np.int32(zero), np.int8(0)
+    return trace(lambda x: relay.qnn.matmul(x, w, *zeros), ("n", 64), dtype="uint8")
+
+
+def busiest_loop(listings, instruction):
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\t\S+\t\1$", "".join(listings), re.MULTILINE)
+    return max((body for _, body in loops), key=lambda body: body.count(instruction))
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "instruction", "count"),
+    [
+        ("znver5", lambda: layer(127), "vpdpbusd", 24),
+        ("znver5", lambda: layer(127, zero=300), "vpdpwssd", 24),
+        ("znver5", lambda: trace(lambda x: x @ floats(64, 128), ("n", 64)), "vdpbf16ps", 24),
+        ("alderlake", lambda: layer(127), "{vex}\tvpdpbusd", 12),
+        ("skylake-avx512", lambda: layer(64), "vpmaddubsw", 24),
+        ("haswell", lambda: layer(64), "vpmaddubsw", 10),
+        ("haswell", lambda: layer(65), "vpmaddwd", 12),
+        ("neoverse-n1", lambda: layer(127), "sdot", 24),
+        ("cortex-a72", lambda: layer(127), "addp", 16),
+    ],
+)
+def test_the_tile_stays_in_registers(name, module, instruction, count, monkeypatch):
+    listings = assemble(name, monkeypatch)
+    compile_whole(module(), precision="bf16")
+    loop = busiest_loop(listings, instruction)
+    assert loop.count(instruction) == count
+    assert not re.search(r"%rsp|\bsp\b", loop)
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"), [("znver5", "vpdpbusd"), ("haswell", "vpmaddubsw")]
+)
+def test_the_unsigned_operand_is_the_data(name, instruction, monkeypatch):
+    """The data is what is broadcast. The unsigned source is the middle one."""
+    listings = assemble(name, monkeypatch)
+    compile_whole(layer(64))
+    last_writer, sources = {}, []
+    for line in busiest_loop(listings, instruction).splitlines():
+        mnemonic, *operands = line.split()
+        if mnemonic == instruction:
+            sources.append(last_writer[operands[1].rstrip(",")])
+        last_writer[operands[-1]] = mnemonic
+    assert set(sources) == {"vpbroadcastd"}
