@@ -10,7 +10,10 @@ from native_helpers import check, families, floats, trace
 import xrelay
 from xrelay import relay
 from xrelay.targets.native import region
-from xrelay.targets.native.llvm.cpu import host_cpu
+from xrelay.targets.native.kernels import convolution
+from xrelay.targets.native.llvm import jit
+from xrelay.targets.native.llvm.code import Code
+from xrelay.targets.native.llvm.cpu import Cpu, host_cpu
 
 nn = relay.nn
 
@@ -173,6 +176,7 @@ def test_other_dtypes(dtype):
         lambda x: nn.upsampling(x, scale_h=2, scale_w=1.5, method="bilinear", align_corners=True),
         lambda x: nn.depth_to_space(x, block_size=2, mode="CRD"),
         lambda x: nn.space_to_depth(x, block_size=2),
+        lambda x: nn.pad(x, ((0, 0), (0, 0), (1, 2), (0, 1))),
     ],
 )
 def test_layers_after_a_convolution(layer):
@@ -197,8 +201,33 @@ def network():
 
 def test_no_step_changes_the_layout_between_layers():
     exe = check(network(), [floats(1, 3, 9, 14)], [floats(3, 3, 40, 33)])
-    layers = "convolution pool winograd data winograd matmul depthwise convolution"
-    assert layers in " ".join(families(exe))
+    heavy = [family for family in families(exe) if family != "loop"]
+    assert heavy[1:] == [  # after the copy of the input
+        *("convolution", "pool", "winograd data", "winograd", "matmul"),
+        *("depthwise", "convolution", "convolution"),
+    ]
+
+
+def test_a_shuffle_of_channels_is_part_of_the_convolution():
+    weight = floats(36, 4, 1, 1)
+
+    def program(x):
+        groups = relay.reshape(
+            nn.relu(nn.conv2d(x, weight, groups=3, data_layout="NHWC")), (0, 5, 4, 3, 12)
+        )
+        shuffled = relay.reshape(relay.transpose(groups, (0, 4, 3, 1, 2)), (0, 36, 5, 4))
+        return relay.transpose(nn.max_pool2d(shuffled, pool_size=2), (0, 2, 3, 1))
+
+    exe = check(trace(program, ("n", 5, 4, 12)), [floats(2, 5, 4, 12)])
+    assert families(exe) == ["convolution", "pool"]
+
+
+@pytest.mark.parametrize(("channels", "size"), [(1100, 1), (300, 3), (40, 7)])
+def test_panels_that_are_used_in_pieces(monkeypatch, channels, size):
+    monkeypatch.setattr(convolution, "level2_bytes", lambda: 128 << 10)
+    weight = floats(40, channels, size, size)
+    module = trace(lambda x: nn.conv2d(x, weight, strides=2, padding=1), ("n", channels, 15, 9))
+    check(module, [floats(1, channels, 15, 9)], [floats(7, channels, 15, 9)])
 
 
 @pytest.mark.parametrize(("lanes", "registers"), [(4, 16), (4, 32), (16, 32)])
@@ -206,6 +235,26 @@ def test_the_tiles_of_other_processors(monkeypatch, lanes, registers):
     cpu = dataclasses.replace(host_cpu(), lanes=lanes, registers=registers)
     monkeypatch.setattr(region, "current_cpu", lambda: cpu)
     check(network(), [floats(2, 3, 37, 30)], [spoilt(floats(1, 3, 60, 9))])
+
+
+@pytest.mark.parametrize(
+    ("triple", "name", "feature", "instruction"),
+    [
+        ("aarch64-unknown-linux-gnu", "generic", "neon", "fmla"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "avx512f", "%zmm"),
+    ],
+)
+def test_code_for_other_processors(monkeypatch, triple, name, feature, instruction):
+    listings = []
+
+    def only_assemble(code):
+        listings.append(jit.assembly(code))
+        return jit.compile_code(Code(host_cpu()))
+
+    monkeypatch.setattr(region, "current_cpu", lambda: Cpu.of(triple, name, frozenset([feature])))
+    monkeypatch.setattr("xrelay.targets.native.run.table.compile_code", only_assemble)
+    compile_whole(network())
+    assert any(instruction in listing for listing in listings)
 
 
 def test_what_native_refuses_runs_on_numpy():

@@ -5,36 +5,45 @@ pixels and each tap of the window, where that tap's channels are. So there is no
 and strides, dilation and padding cost the micro-kernel nothing.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from xrelay.dialects import dims
-from xrelay.dialects.dims import Shape
+from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Kernel, derive
 from xrelay.targets.native.kernels.images import Image
-from xrelay.targets.native.kernels.loops import ceildiv
+from xrelay.targets.native.kernels.loops import ceildiv, part
 from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.llvm.code import Code
-from xrelay.targets.native.llvm.values import Pointer
+from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.run.caches import level2_bytes
-from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, Tensor
 
 _FEW_PIXELS, _LEAST_PIXELS, _MOST_PIXELS = 48, 64, 256
+_ROOM = _MOST_PIXELS + 16
+"""A block ends on a whole tile, which can make it longer."""
 _LEAST_WORK = 100_000
 """The multiply-adds that repay handing out a task."""
 _TASKS_PER_THREAD = 8
+_PIECES_IN_CACHE = 8
+"""A panel is used in pieces, so many of which would fill the level 2 cache."""
+
+
+def deepest_piece(tile: Tile) -> int:
+    return level2_bytes() // (_PIECES_IN_CACHE * tile.width * tile.itemsize)
 
 
 class Blocks(NamedTuple):
-    """Each group has `count` blocks of pixels, and each block `runs` runs of panels."""
+    """There are `count` blocks of pixels, each with `runs` runs of panels."""
 
     tasks: int
     count: int
@@ -42,29 +51,26 @@ class Blocks(NamedTuple):
 
 
 def choose_blocks(
-    groups: int, pixels: int, panels: int, depth: int, pixel_bytes: int, width: int, threads: int
+    pixels: int, panels: int, panel_size: int, pixel_bytes: int, threads: int
 ) -> Blocks:
-    """`depth` is that of a panel, and `pixel_bytes` the data that one more pixel reads."""
-    if not groups * pixels * panels:
+    """`pixel_bytes` is the data that one more pixel reads."""
+    if not pixels * panels:
         return Blocks(0, 1, 1)
-    cache_bytes = level2_bytes()
-    wanted = min(
-        groups * pixels * panels * depth * width // _LEAST_WORK, threads * _TASKS_PER_THREAD
-    )
-    wanted = ceildiv(max(wanted, 1), groups)
-    most = min(max(cache_bytes // 2 // max(pixel_bytes, 1), _LEAST_PIXELS), _MOST_PIXELS)
-    if panels * depth * width * 4 <= cache_bytes // 2:  # the weights stay, so blocks can be small
+    room = level2_bytes() // 2
+    wanted = max(min(pixels * panels * panel_size // _LEAST_WORK, threads * _TASKS_PER_THREAD), 1)
+    most = min(max(room // max(pixel_bytes, 1), _LEAST_PIXELS), _MOST_PIXELS)
+    if panels * panel_size * 4 <= room:  # the weights stay, so blocks can be small
         most = min(most, max(ceildiv(pixels, wanted), 12), _FEW_PIXELS)
     count = ceildiv(pixels, most)
     if count > 1:
         count = min(ceildiv(count, threads) * threads, pixels)
     runs = min(ceildiv(wanted, count), panels)
-    return Blocks(groups * count * runs, count, runs)
+    return Blocks(count * runs, count, runs)
 
 
 @dataclass
 class Convolution(Producer):
-    """`data` is [batch, *spatial axes, channels], and `weights` [groups, *taps, inputs, outputs]."""
+    """Channels-last `data` with `weights` of [groups, *taps, inputs, outputs]."""
 
     data: Tensor
     weights: Tensor
@@ -74,61 +80,95 @@ class Convolution(Producer):
     tile: Tile | None = None
     filler: int = 0
 
+    def align(self, work: Assignment, result: Buffer) -> Assignment | None:
+        """With the groups apart, a shuffle of the channels can be part of the epilogue."""
+        return work.aligned(result, self._grouped)
+
+    @property
+    def _grouped(self) -> Shape:
+        return *self.shape[:-1], self.weights.shape[0], self.weights.shape[-1]
+
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
         image = Image.of(plan, self.data, self.windows, self.filler)
         (groups, *_, inputs, outputs), places = self.weights.shape, self.shape[:-1]
         taps, pixels = math.prod(w.kernel for w in self.windows), dims.product(places)
-        depth, known = taps * inputs, self.weights.array
-        if known is None:
-            matrices = plan.stored(plan.reshape(self.weights, (groups, depth, outputs)))
-        by_group = work.reshape((*places, groups, outputs))
+        depth, weights = taps * inputs, self.weights
+        if weights.array is None:
+            weights = plan.stored(plan.reshape(weights, (groups, depth, outputs)))
+        by_group = work.reshape(self._grouped)
         by_group = by_group.transpose((len(places), *range(len(places)), len(places) + 1))
-        epilogue = Epilogue(plan, by_group, result)
+        epilogue = Epilogue(plan, by_group, result, outer=1)
         tile = self.tile or Tile.fitting(plan.cpu, self.dtype, outputs)
-        panels = tile.panels(outputs)
+        panels = groups * tile.panels(outputs)
         fresh = math.prod(min(w.kernel, w.stride) for w in self.windows) * inputs * tile.itemsize
-        blocks = derive(
-            choose_blocks, groups, pixels, panels, depth, fresh, tile.width, plan.threads
-        )
+        blocks = derive(choose_blocks, pixels, panels, depth * tile.width, fresh, plan.threads)
 
         kernel = Kernel(plan.cpu)
-        height, length, all_panels = map(kernel.argument, (pixels, depth, panels))
-        count, runs = map(kernel.argument, blocks[1:])
-        run, block = kernel.task % runs, kernel.task // runs % count
-        group = kernel.task // runs // count if groups != 1 else 0
-        # Blocks end on whole tiles.
+        height, count, runs = map(kernel.argument, (pixels, *blocks[1:]))
         all_tiles = (height + (tile.rows - 1)) // tile.rows
-        top, bottom = (
-            (all_tiles * each // count * tile.rows).at_most(height) for each in (block, block + 1)
-        )
-        tiles = ((bottom - top + (tile.rows - 1)) // tile.rows).at_least(1)
-        table = kernel.scratch("int64", (_MOST_PIXELS + 2 * tile.rows) * taps)
+        top, bottom = part(all_tiles, kernel.task // runs, count)
+        top, bottom = top * tile.rows, (bottom * tile.rows).at_most(height)
+        table = kernel.scratch("int64", _ROOM * taps)
         with kernel.loop(top, bottom) as pixel:  # noqa: SIM117
             with image.taps(kernel, kernel.unravel(pixel, places)) as (tap, place):
                 (table + ((pixel - top) * taps + tap)).store(image.address(kernel, place))
 
-        sums = kernel.stack(self.dtype, tile.rows * tile.width)
-        multiply, channels = kernel.argument(_micro_kernel(tile)), kernel.argument(inputs)
-        with kernel.loop(all_panels * run // runs, all_panels * (run + 1) // runs) as number:
-            column = number * tile.width
-            if known is None:
+        block = _Block(kernel, tile, table, top, bottom, taps, inputs)
+        with kernel.loop(*part(kernel.argument(panels), kernel.task % runs, runs)) as number:
+            group = number // kernel.argument(tile.panels(outputs))
+            column = number % kernel.argument(tile.panels(outputs)) * tile.width
+            if (known := self.weights.array) is None:
                 panel = kernel.scratch(self.dtype, tile.panel_room(depth))
-                tile.pack(kernel, matrices, [group], column, panel)
+                tile.pack(kernel, weights, [group], column, panel)
             else:
                 panel = kernel.address(_packed(plan, tile, known))
-                panel += (all_panels * group + number) * length * tile.width
-            # While the tiles use this panel, each fetches its share of the next.
-            share = (tiles + (tile.width * tile.itemsize - 1)) // tiles
-            following = (panel + length * tile.width).view("int8")
-            with row_tiles(kernel, top, bottom, tile.rows) as (index, first, taken):
-                block_at = height * group + first, taken, column, tile.width
-                left = table + (first - top) * taps, taps, channels * group, channels
-                ahead = following + index * share * length, share
-                epilogue.prefetch(kernel, *block_at)
-                kernel.call(multiply, taken, *left, panel, sums, *ahead)
-                epilogue.apply(kernel, *block_at, (sums, tile.width))
+                panel += number * kernel.argument(depth * tile.width)
+            block.multiply(panel, group, column, epilogue.within([group]))
         flops = 2 * groups * pixels * depth * outputs * tile.terms
         plan.launch(kernel, blocks.tasks, "convolution", flops)
+
+
+@dataclass
+class _Block:
+    """The pixels from `top` to `bottom`, with the addresses of their taps in `table`."""
+
+    kernel: Kernel
+    tile: Tile
+    table: Pointer
+    top: Value
+    bottom: Value
+    taps: int
+    inputs: Dim
+
+    def multiply(self, panel: Pointer, group: Value, column: Value, epilogue: Epilogue) -> None:
+        kernel, tile, taps, top = self.kernel, self.tile, self.taps, self.top
+        inputs, deepest = kernel.argument(self.inputs), deepest_piece(tile)
+        in_pieces = not dims.proves_le(taps * self.inputs, deepest)
+        sums = kernel.scratch(tile.dtype, (_ROOM if in_pieces else tile.rows) * tile.width)
+        tiles = ((self.bottom - top + (tile.rows - 1)) // tile.rows).at_least(1)
+        share = (tiles + (tile.width * tile.itemsize - 1)) // tiles
+        with ExitStack() as loops:
+            tap, channel, count, length = 0, 0, taps, inputs
+            if in_pieces:  # of several whole taps, or of some channels of one
+                step = (deepest // inputs.at_least(1)).at_least(1)
+                tap = loops.enter_context(kernel.loop(0, taps, step))
+                channel = loops.enter_context(kernel.loop(0, inputs.at_least(1), deepest))
+                count, length = (taps - tap).at_most(step), (inputs - channel).at_most(deepest)
+            done, depth = inputs * tap + channel, length * count
+            piece, is_last = panel + done * tile.width, (done + depth).equals(inputs * taps)
+            # While the tiles use this piece, each fetches its share of the next.
+            following = (piece + depth * tile.width).view("int8")
+            with row_tiles(kernel, top, self.bottom, tile.rows) as (index, first, taken):
+                out = sums + (first - top) * tile.width if in_pieces else sums
+                entries = self.table + ((first - top) * taps + tap)
+                left = entries, taps, count, inputs * group + channel, length
+                ahead = following + index * share * depth, share
+                with kernel.when(is_last):
+                    epilogue.prefetch(kernel, first, taken, column, tile.width)
+                function = kernel.argument(_micro_kernel(tile))
+                kernel.call(function, taken, *left, piece, out, done, *ahead)
+                with kernel.when(is_last):
+                    epilogue.apply(kernel, first, taken, column, tile.width, (out, tile.width))
 
 
 def _packed(plan: Plan, tile: Tile, weights: Array) -> Buffer:
@@ -148,25 +188,26 @@ def _packed(plan: Plan, tile: Tile, weights: Array) -> Buffer:
 
 @cache
 def _micro_kernel(tile: Tile) -> Code:
-    """`Tile.multiply` for rows that are in pieces: `depth` elements from `skip` after each address."""
-    code = Code(tile.cpu, "int64", "pointer", *("int64",) * 3, *("pointer",) * 3, "int64")
-    count, table, taps, skip, depth, panel, out, ahead, ahead_bytes = code.parameters
-    lines = ceildiv(tile.width * tile.itemsize, 2 * CACHE_LINE)
-    travelled, advance = code.variable(0), ahead_bytes // lines
+    """`Tile.multiply` for rows that are in pieces, which start `skip` after a table's addresses.
 
-    def prefetch() -> None:
-        for _ in range(lines):
-            (Pointer(ahead, "int8") + travelled.value).prefetch()
-            travelled.value += advance
-
+    Unless `done` is 0, it adds to the sums that are in `out`.
+    """
+    code = Code(tile.cpu, "int64", "pointer", *("int64",) * 4, "pointer", *("pointer", "int64") * 2)
+    count, table, stride, taps, skip, depth, panel, out, done, ahead, ahead_bytes = code.parameters
+    block = Pointer(out, tile.dtype)
+    # A tile of one vector has no load to spare.
+    prefetch = tile.prefetcher(Pointer(ahead, "int8"), ahead_bytes) if tile.vectors > 1 else None
     for rows in range(tile.rows, 0, -1):
         with code.when(count.equals(rows)):
             sums = tile.zeros(code, rows)
+            with code.when(done.differs(0)):
+                for index, total in enumerate(itertools.chain(*sums)):
+                    total.value = (block + index * tile.lanes).load(tile.lanes)
             with code.loop(0, taps) as tap:
-                entries = (Pointer(table, "int64") + (taps * row + tap) for row in range(rows))
+                entries = (Pointer(table, "int64") + (stride * row + tap) for row in range(rows))
                 starts = [code.pointer(entry.load(), tile.dtype) + skip for entry in entries]
                 piece = Pointer(panel, tile.dtype) + tap * depth * tile.width
                 tile.accumulate(sums, starts, piece, depth, prefetch)
-            tile.spill(sums, Pointer(out, tile.dtype), tile.width)
+            tile.spill(sums, block, tile.width)
             code.leave()
     return code

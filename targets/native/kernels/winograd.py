@@ -20,7 +20,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Kernel, derive
 from xrelay.targets.native.kernels.images import Image
-from xrelay.targets.native.kernels.loops import ceildiv
+from xrelay.targets.native.kernels.loops import ceildiv, part
 from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
@@ -221,7 +221,7 @@ def choose_blocks(patches: int, panels: int, patch_bytes: int, threads: int) -> 
 
 @dataclass
 class Winograd(Producer):
-    """`data` is [batch, height, width, inputs], and `weights` a constant [3, 3, inputs, outputs]."""
+    """Channels-last `data` with constant `weights` of [3, 3, inputs, outputs]."""
 
     data: Tensor
     weights: Tensor
@@ -265,7 +265,7 @@ class Winograd(Producer):
         kernel = Kernel(plan.cpu)
         count, runs, shared = map(kernel.argument, blocks[1:])
         run, block = kernel.task % runs, kernel.task // runs
-        top, bottom = (kernel.argument(patches) * each // count for each in (block, block + 1))
+        top, bottom = part(kernel.argument(patches), block, count)
         own, height = kernel.scratch(self.dtype, room), bottom - top
         with kernel.when(shared.equals(0)), kernel.loop(top, bottom) as patch:
             transform(kernel, patch, own + (patch - top) * row, height)
@@ -275,7 +275,7 @@ class Winograd(Producer):
         sums = kernel.scratch(self.dtype, points * (_MOST_IN_BLOCK * tile.width + 16))
         sums_stride, tiles = height * tile.width + 16, (height + (tile.rows - 1)) // tile.rows
         share = (tiles + (tile.width * 4 - 1)) // tiles
-        with kernel.loop(run * panels // runs, (run + 1) * panels // runs) as number:
+        with kernel.loop(*part(panels, run, runs)) as number:
             with kernel.loop(0, points) as point:
                 panel = kernel.address(self._packed(plan, tile, known))
                 panel += (number * points + point) * (inputs * tile.width)

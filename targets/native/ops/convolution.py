@@ -18,8 +18,9 @@ from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
 from xrelay.targets.native.kernels.bfloat16 import bf16_convolution
 from xrelay.targets.native.kernels.channelwise import fold_windows
-from xrelay.targets.native.kernels.convolution import Convolution
+from xrelay.targets.native.kernels.convolution import Convolution, deepest_piece
 from xrelay.targets.native.kernels.images import channels_first, channels_last, covered, positions
+from xrelay.targets.native.kernels.tiles import Tile
 from xrelay.targets.native.kernels.winograd import Winograd, best_side
 from xrelay.targets.native.llvm.values import BITS
 from xrelay.targets.native.nodes import Buffer
@@ -46,7 +47,11 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
     pointwise = all(
         w.kernel == w.stride == 1 and (w.before, w.count) == (0, w.size) for w in windows
     )
-    if groups == 1 and pointwise:
+    # A product takes its panels whole, which suits those that leave room in the cache.
+    is_deep = dims.proves_le(
+        2 * deepest_piece(Tile.fitting(plan.cpu, data.dtype, outputs)) + 1, inputs
+    )
+    if groups == 1 and pointwise and not (is_deep and dims.product(shape[1:-1]) != 1):
         return product(plan, data, weights.reshape((inputs, outputs)), shape[:-2])
     if rounded := bf16_convolution(plan, data, weights, windows):
         return rounded

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.dims import Dim
+from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.ops import creation, movement, reshape
 from xrelay.dialects.ops.padding import Pad
 from xrelay.dialects.rules import ShapeRules, pad_rank, replace_dims
@@ -16,12 +16,33 @@ from xrelay.targets.native.kernels.joins import join
 from xrelay.targets.native.nodes import Index
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype, result_shape
-from xrelay.targets.native.tensors import Tensor
+from xrelay.targets.native.tensors import Tensor, inverse
+
+_IMAGE_RANK = 4
+
+
+def reshaped_in_layout(plan: Plan, data: Tensor, shape: Shape) -> Tensor:
+    """Where an image must be copied, the axes that were innermost in memory stay so."""
+    if (view := data.try_reshape(shape)) is not None or len(shape) < _IMAGE_RANK:
+        return view or plan.reshape(data, shape)
+    inner = next(axis for axis in data.layout[::-1] if data.shape[axis] != 1)
+    old, new = ([dims.product(s[:end]) for end in range(len(s))] for s in (data.shape, shape))
+    cuts = [axis for axis, size in enumerate(old) if size in new]
+    if cuts[-1] <= inner:
+        return plan.reshape(data, shape)
+    start, end = max(cut for cut in cuts if cut <= inner), min(cut for cut in cuts if cut > inner)
+
+    def moved_last(start: int, end: int, rank: int) -> list[int]:
+        return [*range(start), *range(end, rank), *range(start, end)]
+
+    order = moved_last(new.index(old[start]), new.index(old[end]), len(shape))
+    moved = data.transpose(moved_last(start, end, data.rank))
+    return plan.reshape(moved, tuple(shape[axis] for axis in order)).transpose(inverse(order))
 
 
 @lowers(reshape.Reshape, reshape.Squeeze, reshape.ExpandDims, reshape.BatchFlatten)
 def _reshape(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
-    return plan.reshape(data, result_shape(op))
+    return reshaped_in_layout(plan, data, result_shape(op))
 
 
 @lowers(movement.Transpose)

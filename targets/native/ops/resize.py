@@ -14,6 +14,7 @@ from xrelay.targets.native.kernels.joins import join
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Index, Load
 from xrelay.targets.native.ops.elementwise import along
+from xrelay.targets.native.ops.movement import reshaped_in_layout
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, apply, inverse
@@ -138,4 +139,4 @@ def _move_blocks(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     data = data.transpose(canonical)
     split, axes, merged = spec.steps(ShapeRules(), data.shape)
     moved = plan.reshape(data, split).transpose(axes)
-    return plan.reshape(moved, merged).transpose(inverse(canonical))
+    return reshaped_in_layout(plan, moved, merged).transpose(inverse(canonical))
