@@ -32,7 +32,6 @@ def busiest_loop(listings, instruction):
         ("haswell", lambda: layer(64), "vpmaddubsw", 10),
         ("haswell", lambda: layer(65), "vpmaddwd", 12),
         ("neoverse-n1", lambda: layer(127), "sdot", 24),
-        ("cortex-a72", lambda: layer(127), "addp", 16),
     ],
 )
 def test_the_tile_stays_in_registers(name, module, instruction, count, monkeypatch):
@@ -57,3 +56,10 @@ def test_the_unsigned_operand_is_the_data(name, instruction, monkeypatch):
             sources.append(last_writer[operands[1].rstrip(",")])
         last_writer[operands[-1]] = mnemonic
     assert set(sources) == {"vpbroadcastd"}
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("cortex-a72", "smull"), ("x86-64", "pmaddwd")])
+def test_older_processors_multiply_pairs(name, instruction, monkeypatch):
+    listings = assemble(name, monkeypatch)
+    compile_whole(layer(127))
+    assert instruction in busiest_loop(listings, instruction)

@@ -80,7 +80,7 @@ def word_convolution(
 def _tile(plan: Plan, dot: Dot, columns: Dim) -> Tile:
     plain = Tile.fitting(plan.cpu, dot.sums, columns)
     free = plan.cpu.registers - plain.vectors - 1 - dot.temporaries
-    rows = min(plain.rows, max(free // plain.vectors, 2))
+    rows = min(plain.rows, free // plain.vectors)
     return dataclasses.replace(plain, rows=rows, multiply_add=dot.multiply_add, terms=dot.terms)
 
 

@@ -42,7 +42,7 @@ def pair_dot(cpu: Cpu) -> Dot:
         return Dot("int16", "int32", _vpdpwssd)
     if _has_wide_integers(cpu) or (cpu.is_x86 and cpu.lanes == 4):
         return Dot("int16", "int32", _pmaddwd, temporaries=1)
-    return Dot("int16", "int32", _portable_pairs, temporaries=10)
+    return Dot("int16", "int32", _portable_pairs, temporaries=6)
 
 
 def bf16_dot(cpu: Cpu) -> Dot | None:
