@@ -173,10 +173,12 @@ class Cursor:
             return 0
         return self.kernel.vector(range(self.lanes)) * self.kernel.size(index.strides[self.axis])
 
+    def _address(self, load: Load) -> Pointer:
+        pointer = self.kernel.element(load, self.position)
+        return pointer if load.is_strided else pointer + self.value(load.args[1])
+
     def _load(self, load: Load) -> Value:
-        kernel, pointer = self.kernel, self.kernel.element(load, self.position)
-        if not load.is_strided:
-            pointer += self.value(load.args[1])
+        kernel, pointer = self.kernel, self._address(load)
         if self.axis not in load.axes or self.lanes == 1:
             return pointer.load()
         stride = load.index.strides[self.axis]
@@ -195,7 +197,7 @@ class Cursor:
         return result.value
 
     def store(self, target: Load, value: Value) -> None:
-        pointer, value = self.kernel.element(target, self.position), value.splat(self.lanes)
+        pointer, value = self._address(target), value.splat(self.lanes)
         if self.lanes > 1 and target.index.strides[self.axis] != 1:
             spread = self.kernel.unify(self._spread(target.index), lanes=self.lanes)[0]
             (pointer + spread).store(value, self.mask)

@@ -95,7 +95,7 @@ class Plan:
         if tensor.is_dense:
             return self.stored(tensor)
         if tensor not in self._dense:
-            self._dense[tensor] = self._copy(tensor)
+            self._dense[tensor] = self.copy(tensor)
         return self._dense[tensor]
 
     def with_unit_stride(self, tensor: Tensor) -> Tensor:
@@ -111,7 +111,8 @@ class Plan:
         """The tensor in a form that is as cheap to read again as memory is."""
         return self.stored(tensor) if isinstance(tensor.node, Apply | Load) else tensor
 
-    def _copy(self, tensor: Tensor, layout: Sequence[int] | None = None) -> Tensor:
+    def copy(self, tensor: Tensor, layout: Sequence[int] | None = None) -> Tensor:
+        """The tensor in memory that nothing else reads."""
         target = self.allocate(tensor.shape, tensor.dtype, layout)
         self.assign(Assignment.of(tensor, target))
         return target
@@ -180,7 +181,7 @@ class Plan:
         if not _is_always_readable(tensor.node):
             axes |= {axis for axis, dim in enumerate(tensor.shape) if dims.bounds(dim)[0] < 1}
         shape = tuple(dim if a in axes or dim == 0 else 1 for a, dim in enumerate(tensor.shape))
-        target = self._copy(Tensor.of(shape, tensor.node), layout)
+        target = self.copy(Tensor.of(shape, tensor.node), layout)
         return Tensor.of(tensor.shape, target.node)
 
 

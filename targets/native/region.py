@@ -23,6 +23,7 @@ from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.run.memory import aligned_bytes, lay_out
 from xrelay.targets.native.run.pool import Header, shared_pool
 from xrelay.targets.native.run.table import Table
+from xrelay.targets.native.spellings import recognize
 
 _REMEMBERED_SIZES = 64
 
@@ -49,6 +50,7 @@ class NativeRegion:
     def __init__(self, region: Region) -> None:
         self._module, self._function = region.module, region.function
         block = self._function.body.block
+        recognize(self._module)
         self._argument_dtypes = [numpy_dtype(tensor_type(arg).dtype) for arg in block.args]
         self._dtypes = [numpy_dtype(tensor_type(v).dtype) for v in functions.returned(block)]
         threads = region.options["threads"] or available_cores()

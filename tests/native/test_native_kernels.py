@@ -78,6 +78,21 @@ def test_fusion_does_not_depend_on_how_a_dim_is_computed():
     assert families(check(module, [floats(1200, 9)])) == ["matmul"]
 
 
+GELUS = [
+    lambda x: x * 0.5 * (1.0 + relay.erf(x / 2**0.5)),
+    lambda x: (relay.erf(x * 0.70710678) + 1.0) * x * 0.5,
+    lambda x: x * (0.5 * (1.0 + relay.tanh(0.7978845608 * (x + 0.044715 * relay.power(x, 3.0))))),
+]
+
+
+@pytest.mark.parametrize("program", [*GELUS, lambda x: x * 0.5 * (1.0 + relay.erf(x / 1.4))])
+def test_gelu_is_recognised_however_it_is_spelled(program):
+    x = np.array([*np.linspace(-9, 9, 999), np.nan, np.inf, -np.inf, 1e10, -1e10], np.float32)
+    exe = check(trace(program, ("n",)), [x[:999]], [x[999:]], tolerance=2e-7)
+    ((label, _),) = next(iter(exe.kernels.values())).run.steps
+    assert ("nn.gelu" in label) == (program in GELUS)
+
+
 def test_a_product_with_two_readers_runs_once():
     w = floats(9, 24)
     module = trace(lambda x: (lambda y: y / relay.sum(y * y, 1, keepdims=True))(x @ w), ("n", 9))
@@ -177,9 +192,21 @@ def test_slices_of_slices_do_not_blow_up():
     check(trace(program, (64,)), [floats(64)])
 
 
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_padding(mode):
-    module = trace(
-        lambda x: relay.nn.pad(x + 1.0, pad_width=((1, 0), (2, 3)), pad_mode=mode), ("n", "m")
-    )
-    check(module, [floats(2, 4)], [floats(5, 40)], [floats(2, 2)])
+    def program(x):
+        widths = ((1, 0), (2, 3)), ((-1, 2), (x.shape[0] - 4, -1))
+        return tuple(relay.nn.pad(x + 1.0, pad_width=each, pad_mode=mode) for each in widths)
+
+    check(trace(program, ("n", "m")), [floats(2, 4)], [floats(5, 40)], [floats(4, 2)])
+
+
+@pytest.mark.parametrize("how", ["update", "add", "max"])
+def test_scatters_with_repeated_indices(how):
+    def program(x, i, rows):
+        each = relay.broadcast_to(relay.expand_dims(i, 1), rows.shape)
+        by_row = relay.scatter_nd(x, relay.expand_dims(i, 0), rows, mode=how)
+        return by_row, relay.scatter_elements(by_row, each, -rows, reduction=how) + x
+
+    module = trace(program, (5, "c"), (("n",), "int64"), ("n", "c"))
+    check(module, *([floats(5, c), np.array([4, 0, -1, 0]), floats(4, c)] for c in (0, 1, 37)))

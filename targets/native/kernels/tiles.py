@@ -270,7 +270,7 @@ class Epilogue:
         """
         work, (block, stride) = self._work, sums
         extent, target = work.shape[-1], work.target.load
-        lanes = min(width & -width, 2 * kernel.cpu.lanes)
+        lanes = min(width & -width, kernel.cpu.registers // 8 * kernel.cpu.lanes)
         end = column + width
         span = column, end if extent % width == 0 else kernel.minimum(end, kernel.size(extent))
         assert isinstance(self._read, Load)

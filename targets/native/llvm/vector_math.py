@@ -99,6 +99,18 @@ def erf(x: Value) -> Value:
     return (odds / (odds + 1)).intrinsic("copysign", x)
 
 
+def normal_cdf(x: Value) -> Value:
+    """`(1 + erf(x / sqrt(2))) / 2`, from the tail, in which nothing cancels."""
+    if x.dtype != "float32":
+        return from_libm("erfc", x * -math.sqrt(0.5)) * 0.5
+    size = abs(x)
+    root = size * _polynomial(size, [c * 0.5 ** (k / 2) for k, c in enumerate(_ERF, 1)])
+    square = root.multiply_add(root + 2, 1.0)
+    fourth = square * square
+    tail = 0.5 / (fourth * fourth)
+    return (x.bitcast("int32") < 0).select(tail, 1 - tail)
+
+
 def tanh(x: Value) -> Value:
     if x.dtype != "float32":
         return from_libm("tanh", x)

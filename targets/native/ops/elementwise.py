@@ -54,8 +54,7 @@ def _shift(a: Value, count: Value, left: bool) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    half = x * 0.5
-    return half * (vector_math.erf(x * math.sqrt(0.5)) + 1)
+    return x * vector_math.normal_cdf(x)
 
 
 def _gelu_tanh(x: Value) -> Value:

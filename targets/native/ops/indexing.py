@@ -1,21 +1,23 @@
-"""Ops that read the elements that a tensor of indices names."""
+"""Ops that read or write the elements that a tensor of indices names."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.ops.indexing import Gather, GatherNd
+from xrelay.dialects.ops.elementwise import Add, Maximum, Minimum, Multiply
+from xrelay.dialects.ops.indexing import AlongAxis, Gather, GatherNd, ScatterElements, ScatterNd
 from xrelay.dialects.ops.movement import Take
 from xrelay.dialects.rules import replace_dims
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
+from xrelay.targets.native.kernels.scatters import scatter
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Index, Literal, Load
-from xrelay.targets.native.ops.elementwise import floor_mod
+from xrelay.targets.native.ops.elementwise import floor_mod, function_of
 from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.registry import lowers, result_shape
-from xrelay.targets.native.tensors import Tensor, apply
+from xrelay.targets.native.registry import lowers, result_dtype, result_shape
+from xrelay.targets.native.tensors import Assignment, Tensor, apply
 
 
 def _huge_indices(op: TensorOp) -> str | None:
@@ -81,19 +83,17 @@ def _take(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
     return _pick(data, shape, replace_dims(data.strides, axis, *(0,) * len(picked)), [offsets])
 
 
-@lowers(Gather, refuse=_huge_indices)
-def _gather(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+def _along_axis(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
     spec: Any = op.spec
-    data, axis = plan.stored(data), spec.axis % data.rank
+    axis = spec.axis % data.rank
     offsets = _coordinates(plan, indices, data.shape[axis]) * data.strides[axis]
     return _pick(data, indices.shape, replace_dims(data.strides, axis, 0), [offsets])
 
 
-@lowers(GatherNd, refuse=_huge_indices)
-def _gather_nd(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+def _by_coordinates(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
     spec: Any = op.spec
-    data, indices = plan.stored(data), plan.settled(indices)
-    index_axis, batch = spec.index_axis % indices.rank, spec.batch_dims
+    indices = plan.settled(indices)
+    index_axis, batch = spec.index_axis % indices.rank, getattr(spec, "batch_dims", 0)
     positions = replace_dims(indices.shape, index_axis)
     end = batch + dims.evaluate(indices.shape[index_axis], {})
     offsets = []
@@ -102,4 +102,40 @@ def _gather_nd(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tenso
         offset = _coordinates(plan, column, data.shape[axis]) * data.strides[axis]
         offsets.append(offset.insert_axes(len(positions), data.shape[end:]))
     strides = (*data.strides[:batch], *(0,) * (len(positions) - batch), *data.strides[end:])
-    return _pick(data, result_shape(op), strides, offsets)
+    return _pick(data, (*positions, *data.shape[end:]), strides, offsets)
+
+
+def _named_elements(plan: Plan, op: TensorOp, view: Tensor, indices: Tensor) -> Tensor:
+    pick = _along_axis if isinstance(op.spec, AlongAxis) else _by_coordinates
+    return pick(plan, op, view, indices)
+
+
+@lowers(Gather, GatherNd, refuse=_huge_indices)
+def _gather(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+    return _named_elements(plan, op, plan.stored(data), indices)
+
+
+_COMBINATIONS = {"add": Add, "mul": Multiply, "min": Minimum, "max": Maximum}
+
+
+def _combination(op: TensorOp) -> str:
+    spec: Any = op.spec
+    return spec.reduction if isinstance(spec, ScatterElements) else spec.mode
+
+
+def _unusual_scatter(op: TensorOp) -> str | None:
+    how, dtype = _combination(op), result_dtype(op)
+    if how == "mean" or (how != "update" and dtype == "bool"):
+        return f"native cannot scatter {dtype} by '{how}'"
+    return _huge_indices(op)
+
+
+@lowers(ScatterElements, ScatterNd, refuse=_unusual_scatter)
+def _scatter(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    result = plan.copy(data)
+    places = _named_elements(plan, op, result, indices)
+    updates = updates.resized(places.shape)
+    if (how := _combination(op)) != "update":
+        updates = function_of(_COMBINATIONS[how], places, updates)
+    scatter(plan, Assignment.of(updates, places))
+    return result

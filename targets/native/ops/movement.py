@@ -96,45 +96,39 @@ def _tile(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     return plan.reshape(data, shape)
 
 
-def _unusual_padding(op: TensorOp) -> str | None:
-    spec: Any = op.spec
-    shape = tensor_type(op.inputs[0]).shape
-    for dim, widths in zip(shape, spec.widths(len(shape))):
-        if any(not dims.proves_le(0, width) for width in widths):
-            return "native does not pad by a width that may be negative"
-        if spec.pad_mode == "wrap" and not dims.proves_le(dims.maximum(*widths), dim):
-            return "native does not wrap further than the data may reach"
-    return None
-
-
-@lowers(Pad, refuse=_unusual_padding)
+@lowers(Pad)
 def _pad(plan: Plan, op: TensorOp, data: Tensor, value: Tensor | None = None) -> Tensor:
+    """A negative width crops: after a constant is added, but before elements are copied."""
     spec: Any = op.spec
     filler = value or Tensor.full((), 0, data.dtype)
-    for axis, (before, after) in enumerate(spec.widths(data.rank)):
+    for axis, widths in enumerate(spec.widths(data.rank)):
+        before, after = (dims.maximum(width, 0) for width in widths)
+        cut, total = before - widths[0], data.shape[axis] + sum(widths)
         if before == after == 0:
-            continue
-        size = data.shape[axis]
-        if spec.pad_mode == "constant":
+            data = data.slice(axis, cut, total)
+        elif spec.pad_mode == "constant":
             ends = [filler.broadcast(replace_dims(data.shape, axis, n)) for n in (before, after)]
+            data = join(plan, [ends[0], data, ends[1]], axis).slice(axis, cut, total)
         else:
-            data = plan.stored(data)
-            ends = _copied_ends(plan, data, axis, spec.pad_mode, size, before, after)
-        data = join(plan, [ends[0], data, ends[1]], axis)
+            data = plan.stored(data).slice(axis, cut, total - before - after)
+            ends = _copied_ends(plan, data, axis, spec.pad_mode, before, after)
+            data = join(plan, [ends[0], data, ends[1]], axis)
     return data
 
 
 def _copied_ends(
-    plan: Plan, data: Tensor, axis: int, mode: str, size: Dim, before: Dim, after: Dim
+    plan: Plan, data: Tensor, axis: int, mode: str, before: Dim, after: Dim
 ) -> list[Tensor]:
+    size = data.shape[axis]
     if mode == "edge":
         return [data.slice(axis, 0, before, 0), data.slice(axis, size - 1, after, 0)]
+    # Padding that is wider than the data goes round again, which is left to the interpreter.
+    reach = size if mode == "wrap" else size - 1
+    too_wide = dims.select(dims.Relation(dims.maximum(before, after), "<=", reach), 0, 1)
+    if too_wide != 0:
+        plan.require_none(Tensor.full((), too_wide, "bool"))
     if mode == "wrap":
         return [data.slice(axis, size - before, before), data.slice(axis, 0, after)]
-    # A reflection that is wider than the data bounces, which is left to the interpreter.
-    if not dims.proves_le(widest := dims.maximum(before, after), size - 1):
-        too_wide = dims.select(dims.Relation(size, "<=", widest), 1, 0)
-        plan.require_none(Tensor.full((), too_wide, "bool"))
     return [data.slice(axis, before, before, -1), data.slice(axis, size - 2, after, -1)]
 
 

@@ -1,0 +1,20 @@
+"""Writes to the places that data names, in order, so that the last of several to one place wins."""
+
+from xrelay.targets.native.kernel import Cursor, Kernel
+from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.tensors import Assignment
+
+
+def scatter(plan: Plan, work: Assignment) -> None:
+    """The target is a load with a second index, and the value may read it. It is one task."""
+    plan.fill(*work.roots)
+    work, _ = work.coalesce()
+    kernel, (*outer, columns), target = Kernel(plan.cpu), work.shape, work.target.load
+    axis = work.rank - 1
+    chosen_by_data = any(axis in each.axes for each in target.args[1:])
+    lanes = 1 if chosen_by_data or axis not in target.axes else kernel.width(columns)
+    with kernel.loop(0, kernel.size(work.slice(axis, 0, 1).size)) as row:
+        start = Cursor(kernel, [*kernel.unravel(row, outer), 0])
+        for cursor in start.sweep((), axis, columns, lanes):
+            cursor.store(target, cursor.value(work.value.node))
+    plan.launch(kernel, 1, "scatter")
