@@ -26,7 +26,8 @@ from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor, apply
 
-_FEW_CHANNELS = 8
+FEW_CHANNELS = 8
+"""Fewer are too short a run for words to pay."""
 
 
 @dataclass
@@ -62,7 +63,7 @@ def word_product(plan: Plan, dot: Dot, left: Tensor, right: Tensor, shape: Shape
 def fills_words(weights: Tensor) -> bool:
     """Whether a convolution's groups have enough inputs, and share no word."""
     groups, *_, inputs, _ = weights.shape
-    return dims.proves_le(_FEW_CHANNELS, inputs) and (groups == 1 or inputs % 4 == 0)
+    return dims.proves_le(FEW_CHANNELS, inputs) and (groups == 1 or inputs % 4 == 0)
 
 
 def word_convolution(

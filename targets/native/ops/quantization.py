@@ -14,6 +14,7 @@ from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
 from xrelay.targets.native.kernels.ranges import range_with_zero
 from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.nodes import Buffer, Literal
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import LOWERINGS, Lowering, lowers, result_dtype
 from xrelay.targets.native.tensors import Tensor, apply
@@ -21,6 +22,10 @@ from xrelay.targets.native.tensors import Tensor, apply
 
 def spread(plan: Plan, spec: Scaled, parameter: Tensor, data: Tensor) -> Tensor:
     """A scale or a zero point for each element of the data."""
+    if isinstance(parameter.node, Literal) and parameter.node.value not in (0, 1):
+        # Read from memory, it leaves layers that differ only in their scales with the same code.
+        number = np.full(1, parameter.node.value, parameter.dtype)
+        return Tensor.dense(Buffer(parameter.dtype, 1, number), ()).broadcast(data.shape)
     if parameter.size == 1:
         return parameter.reshape(()).broadcast(data.shape)
     axis = spec.axis % data.rank

@@ -1,0 +1,115 @@
+"""Rewrites a product of dequantised bytes to the integer product that it stands for.
+
+    dequantize(x) @ dequantize(w) = qnn.matmul(x, w) * (x's scale * w's scale)
+
+The right side rounds once where the left rounds every term, and it multiplies bytes.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from xrelay.dialects.builder import Builder
+from xrelay.dialects.core import constant_array
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.ops import quantization as qnn
+from xrelay.dialects.ops.convolution import Conv1d, Conv2d, Conv3d
+from xrelay.dialects.ops.elementwise import Cast, Multiply
+from xrelay.dialects.ops.matmul import Dense, Matmul
+from xrelay.dialects.ops.normalization import along
+from xrelay.dialects.tensor_op import TensorOp
+from xrelay.dialects.types import tensor_type
+from xrelay.passes.rewriting import Replacement, RuleSet, rewrite_to_fixpoint, rule
+from xrelay.passes.simplify.dead_code import remove_dead_code
+from xrelay.targets.native.kernels.words import FEW_CHANNELS
+
+_LONGEST_SUM = (1 << 31) // 255**2
+"""More products could overflow int32."""
+_CONVOLUTIONS = {
+    Conv1d: qnn.QuantizedConv1d,
+    Conv2d: qnn.QuantizedConv2d,
+    Conv3d: qnn.QuantizedConv3d,
+}
+
+
+class _Quantized(NamedTuple):
+    codes: SSAValue
+    scale: Array
+    zero_point: Array
+
+
+def _quantized(value: SSAValue, axis: int | None = None) -> _Quantized | None:
+    """The bytes behind a float32, if their parameters are constants that vary only along `axis`."""
+    op = value.owner
+    if not isinstance(op, TensorOp) or not isinstance(spec := op.spec, qnn.Dequantize):
+        return None
+    codes, (scale, zero) = tensor_type(op.inputs[0]), map(constant_array, op.inputs[1:])
+    if "int8" not in codes.dtype or spec.out_dtype != "float32" or scale is None or zero is None:
+        return None
+    varies = (scale.size, zero.size) != (1, 1)
+    if varies and (spec.block_size > 0 or spec.axis % codes.rank != axis):
+        return None
+    zero_point, scale = zero.astype(codes.dtype), scale.astype(np.float32)
+    is_tame = (abs(scale) > 1e-15) & (abs(scale) < 1e13)  # nothing overflows or is subnormal
+    if not is_tame.all() or (zero_point != zero).any():
+        return None
+    return _Quantized(op.inputs[0], scale.ravel(), zero_point.ravel())
+
+
+def _operands(op: TensorOp, outputs: int, inputs: int) -> tuple[_Quantized, _Quantized] | None:
+    """The arguments are the weight's axes."""
+    data, weight = _quantized(op.inputs[0]), _quantized(op.inputs[1], outputs)
+    if not data or not weight or (known := constant_array(weight.codes)) is None:
+        return None
+    is_exact = 0 < known.size <= _LONGEST_SUM * known.shape[outputs]
+    is_float32 = tensor_type(op.results[0]).dtype == "float32"
+    return (
+        (data, weight) if is_exact and is_float32 and known.shape[inputs] >= FEW_CHANNELS else None
+    )
+
+
+def _rescaled(
+    builder: Builder, product: OpDef, data: _Quantized, weight: _Quantized, axis: int
+) -> SSAValue:
+    """`axis` is that of the weight's outputs in the result."""
+    zeros = (builder.constant(each.zero_point) for each in (data, weight))
+    sums = builder.emit(product, data.codes, weight.codes, *zeros)
+    factors = builder.constant(along(data.scale * weight.scale, axis, tensor_type(sums).rank))
+    return builder.emit(Multiply(), builder.emit(Cast(dtype="float32"), sums), factors)
+
+
+@rule(Matmul, Dense)
+def _matrix_product(op: TensorOp, builder: Builder) -> Replacement:
+    spec: Any = op.spec
+    swaps_data, swaps_weight = spec.transposes
+    if swaps_data or tensor_type(op.inputs[1]).rank != 2:
+        return None
+    if (found := _operands(op, *((0, 1) if swaps_weight else (1, 0)))) is None:
+        return None
+    data, weight = found
+    if swaps_weight:
+        known: Any = constant_array(weight.codes)
+        weight = weight._replace(codes=builder.constant(known.T))
+    return _rescaled(builder, qnn.QuantizedMatmul(), data, weight, -1)
+
+
+@rule(*_CONVOLUTIONS)
+def _convolution(op: TensorOp, builder: Builder) -> Replacement:
+    spec: Any = op.spec
+    _, of_weight, of_result = spec.permutations()
+    if (found := _operands(op, *of_weight[:2])) is None:
+        return None
+    product = _CONVOLUTIONS[type(spec)](**{**spec.attributes, "out_dtype": "int32"})
+    return _rescaled(builder, product, *found, of_result[1])
+
+
+def use_integer_products(module: ModuleOp) -> None:
+    if not any(
+        isinstance(op, TensorOp) and op.definition is qnn.Dequantize for op in module.walk()
+    ):
+        return
+    if rewrite_to_fixpoint(RuleSet([_matrix_product, _convolution]), module):
+        remove_dead_code(module)
