@@ -17,7 +17,7 @@ from xrelay.targets.native.nodes import Apply, Buffer, Index, Literal, Load, Nod
 from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.run.pool import FAILED, KERNEL_PARAMETERS
 from xrelay.targets.native.run.table import Argument, Base, Derived, Offset, Size
-from xrelay.targets.native.tensors import typical
+from xrelay.targets.native.tensors import Tensor, typical
 
 Choice = TypeVar("Choice", bound=tuple[Any, ...])
 
@@ -97,14 +97,16 @@ class Kernel(Code):
         index = load.index
         return self.address(load.buffer, index.offset) + self.dot(position, index.strides)
 
-    def prefetch(self, roots: Iterable[Node], position: Sequence[Int], count: int) -> None:
+    def prefetch(
+        self, tensor: Tensor, position: Sequence[Int], count: int, writing: bool = False
+    ) -> None:
         """Start to fetch so many elements along the last axis, from loads that stream along it."""
-        for each in nodes.loads(*roots):
+        for each in nodes.loads(tensor.node):
             in_memory = each.is_strided and each.buffer.producer is None
             if in_memory and len(each.axes) > 1 and each.index.strides[-1] == 1:
                 start = self.element(each, position)
                 for offset in range(0, count, CACHE_LINE // each.buffer.itemsize):
-                    (start + offset).prefetch()
+                    (start + offset).prefetch(writing)
 
     def width(self, extent: Dim, registers: int = 2) -> int:
         """The lanes for a loop: enough registers to hide latency, but no more than are filled."""

@@ -16,6 +16,7 @@ from xrelay.dialects.types import tensor_type
 from xrelay.passes.shape_function import ShapeFunction
 from xrelay.passes.target_kernels import Region
 from xrelay.runtime.interpreter import Program
+from xrelay.targets.native.dequantized_products import use_integer_products
 from xrelay.targets.native.llvm.cpu import available_cores, current_cpu
 from xrelay.targets.native.lowering import lower
 from xrelay.targets.native.nodes import Buffer
@@ -51,6 +52,7 @@ class NativeRegion:
         self._module, self._function = region.module, region.function
         block = self._function.body.block
         recognize(self._module)
+        use_integer_products(self._module)
         self._argument_dtypes = [numpy_dtype(tensor_type(arg).dtype) for arg in block.args]
         self._dtypes = [numpy_dtype(tensor_type(v).dtype) for v in functions.returned(block)]
         threads = region.options["threads"] or available_cores()

@@ -1,6 +1,6 @@
 """Two products with row-wise work between them, which never store the matrix in the middle.
 
-A task packs the keys and values of one head. Then, a tile of queries at a time, it computes whole
+A task packs the keys and values of one head. Then, a few queries at a time, it computes whole
 rows of scores, runs the passes of the softmax (or whatever stands there) on them, and multiplies
 by the values. Since rows are whole, masks of `-inf` and NaN behave as they do unfused.
 """
@@ -22,6 +22,8 @@ from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
 _LONGEST_PREFETCH = 128
+_TILES_AT_ONCE = 4
+"""They share each panel of keys and values while it is in a near cache."""
 _LEAST_BLOCK = 48
 """Queries enough to repay packing the keys and values again."""
 
@@ -91,7 +93,7 @@ def _emit(
     *batch, rows, keys = scores.shape
     queries, depth, columns = scores.left, scores.left.shape[-1], values.shape[-1]
     first, second = (Tile.fitting(plan.cpu, scores.dtype, n) for n in (keys, columns))
-    height, heads = min(first.rows, second.rows), dims.product(batch)
+    height, heads = _TILES_AT_ONCE * min(first.rows, second.rows), dims.product(batch)
     blocks = derive(choose_queries, heads, rows, plan.threads)
 
     kernel = Kernel(plan.cpu)
@@ -105,7 +107,7 @@ def _emit(
     query_stride, stride = size(_room(first, depth)), size(_room(first, keys))
     query_rows = kernel.scratch(scores.dtype, height * _room(first, depth))
     score_rows = kernel.scratch(scores.dtype, height * _room(first, keys))
-    sums = kernel.stack(scores.dtype, height * second.width), second.width
+    sums = kernel.stack(scores.dtype, second.rows * second.width), second.width
 
     with row_tiles(kernel, top, bottom, height) as (_, row, taken):
         epilogue.prefetch(
@@ -115,20 +117,28 @@ def _emit(
             # The rows of a head are far apart, and often in another core's cache.
             for each in (queries, scores.right.swapped(), values):
                 count = min(typical(each.shape[-1]), _LONGEST_PREFETCH)
-                kernel.prefetch(each.roots, [*following, row + offset, 0], count)
+                kernel.prefetch(each, [*following, row + offset, 0], count)
             start = Cursor(kernel, [*position, row + offset, 0])
             for cursor in start.sweep(queries.roots, queries.rank - 1, depth, first.lanes):
                 place = query_rows + (offset * query_stride + cursor.position[-1])
                 place.store(cursor.vector(queries.node))
-        with kernel.loop(0, size(keys), first.width) as key:
-            panel, out = key_panels + key * size(depth), (score_rows + key, stride)
-            first.multiply(kernel, taken, size(depth), (query_rows, query_stride), panel, out)
+        with (
+            kernel.loop(0, size(keys), first.width) as key,
+            row_tiles(kernel, 0, taken, first.rows) as (_, offset, count),
+        ):
+            left = query_rows + offset * query_stride, query_stride
+            out = score_rows + (offset * stride + key), stride
+            first.multiply(kernel, count, size(depth), left, key_panels + key * size(depth), out)
         group = RowGroup(taken, height, lambda offset: [*position, row + offset])
         for offset, cursor in passes.along(kernel, group, {read: (score_rows, stride)}):
             place = score_rows + (offset * stride + cursor.position[-1])
             place.store(cursor.vector(passes.last[0]))
-        with kernel.loop(0, size(columns), second.width) as column:
-            panel = value_panels + column * size(keys)
-            second.multiply(kernel, taken, size(keys), (score_rows, stride), panel, sums)
-            epilogue.apply(kernel, head * size(rows) + row, taken, column, second.width, sums)
+        with (
+            kernel.loop(0, size(columns), second.width) as column,
+            row_tiles(kernel, 0, taken, second.rows) as (_, offset, count),
+        ):
+            left, panel = (score_rows + offset * stride, stride), value_panels + column * size(keys)
+            second.multiply(kernel, count, size(keys), left, panel, sums)
+            number = head * size(rows) + row + offset
+            epilogue.apply(kernel, number, count, column, second.width, sums)
     plan.launch(kernel, blocks.tasks, "attention", 2 * heads * rows * keys * (depth + columns))

@@ -10,16 +10,17 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel, derive
-from xrelay.targets.native.llvm.values import Int, Value
+from xrelay.targets.native.llvm.values import Int, Value, transposed
 from xrelay.targets.native.run.table import Size
-from xrelay.targets.native.tensors import Assignment, Tensor
+from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
 if TYPE_CHECKING:
     from xrelay.targets.native.plan import Plan
 
-_LEAST_WORK = 12_000
+_LEAST_WORK = 20_000
 """The operations on elements that repay handing out a task."""
 _TASKS_PER_THREAD = 8
+_SQUARE = 16
 _CHUNK = 64
 """A row is cut at multiples of this, which all vector widths divide."""
 
@@ -99,8 +100,48 @@ def emit_assignment(plan: Plan, work: Assignment) -> None:
     """The loops follow the target's layout."""
     work, _ = work.transpose(work.target.layout).coalesce()
     family = "copy" if work.value.is_view else "loop"
+    if (turned := _as_transpose(work)) is not None:
+        _emit_transpose(plan, turned, family)
+        return
     for cursor in _each_vector(plan, Kernel(plan.cpu), work, family):
         cursor.store(work.target.load, cursor.value(work.value.node))
+
+
+def _as_transpose(work: Assignment) -> Assignment | None:
+    """The work with loads that run along its last axis but one, if its stores run across them."""
+    last, target = work.rank - 1, work.target
+    if target.strides[last] != 1 or target.load.buffer.itemsize != 4:
+        return None
+    for axis in range(last):
+        turned = work.transpose((*range(axis), *range(axis + 1, last), axis, last))
+        if turned.value.is_column_major and min(map(typical, turned.shape[-2:])) >= _SQUARE // 2:
+            return turned
+    return None
+
+
+def _emit_transpose(plan: Plan, work: Assignment, family: str) -> None:
+    """Squares are turned in registers, so that whole cache lines are both read and written."""
+    kernel, (*outer, rows, columns) = Kernel(plan.cpu), work.shape
+    value, down, across = work.value.node, work.rank - 2, work.rank - 1
+    square = kernel.stack(value.dtype, _SQUARE * _SQUARE)
+    lines = [square + line * _SQUARE for line in range(_SQUARE)]
+    cost = nodes.total_cost(*work.roots) * _SQUARE
+    share = Share(plan, kernel, (*outer, dims.ceildiv(rows, _SQUARE)), columns, cost)
+    with share.rows() as ((*position, band), span):
+        top = band * _SQUARE
+        height = kernel.minimum(kernel.size(rows) - top, _SQUARE)
+        for cursor in Cursor(kernel, [*position, top, 0]).sweep((), across, columns, _SQUARE, span):
+            left = cursor.position[across]
+            with kernel.loop(0, _SQUARE if cursor.count is None else cursor.count) as line:
+                count = None if rows % _SQUARE == 0 else height
+                column = Cursor(kernel, [*position, top, line + left], down, _SQUARE, count)
+                (square + line * _SQUARE).store(column.vector(value))
+            for line, vector in zip(lines, transposed([each.load(_SQUARE) for each in lines])):
+                line.store(vector)
+            with kernel.loop(0, height) as line:
+                vector = (square + line * _SQUARE).load(_SQUARE)
+                cursor.moved(down, line + top).store(work.target.load, vector)
+    plan.launch(kernel, share.tasks, family)
 
 
 def emit_check(plan: Plan, wrong: Tensor) -> None:

@@ -253,7 +253,9 @@ class Epilogue:
         """Start to fetch the memory that `apply` will read and write for the same block."""
         work = self._work
         with kernel.loop(row, row + rows) as number:
-            kernel.prefetch(work.roots, [*self._position(kernel, number), column], width)
+            position = [*self._position(kernel, number), column]
+            kernel.prefetch(work.value, position, width)
+            kernel.prefetch(work.target, position, width, writing=True)
 
     def apply(
         self,

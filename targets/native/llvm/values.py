@@ -239,6 +239,9 @@ class Pointer:
         lanes = max(offset.lanes, self.address.lanes)
         return Pointer(self.code.assign("pointer", lanes, instruction), self.dtype)
 
+    def as_integer(self) -> Value:
+        return self.code.assign("int64", 1, f"ptrtoint {self.address} to i64")
+
     def view(self, dtype: str) -> Pointer:
         return Pointer(self.address, dtype)
 
@@ -269,7 +272,8 @@ class Pointer:
             return f"llvm.masked.{dense}.{like.suffix}.p0", mask
         return f"llvm.masked.{sparse}.{like.suffix}.v{like.lanes}p0", mask
 
-    def prefetch(self, level: int = 2) -> None:
-        """Start to bring the line into the level 1 or 2 cache. Any address is safe."""
-        read, locality, data = (self.code.constant(x, "int32") for x in (0, 4 - level, 1))
-        self.code.call_void("llvm.prefetch.p0", self.address, read, locality, data)
+    def prefetch(self, writing: bool = False) -> None:
+        """Start to fetch the line, into the level 2 cache or to own it. Any address is safe."""
+        flags = (1, 3, 1) if writing else (0, 2, 1)  # whether it is a write, locality, data
+        constants = (self.code.constant(flag, "int32") for flag in flags)
+        self.code.call_void("llvm.prefetch.p0", self.address, *constants)

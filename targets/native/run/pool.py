@@ -152,14 +152,10 @@ def worker_code(code: Code) -> Code:
     return code
 
 
-def _address(pointer: Pointer) -> Value:
-    return pointer.code.assign("int64", 1, f"ptrtoint {pointer.address} to i64")
-
-
 def _share(code: Code, pool: Pointer, step: Pointer, bases: Pointer, scratch_bytes: Value) -> None:
     threads, tasks = (pool + _Shared.THREADS).load(), (step + 1).load()
-    (pool + _Shared.STEP).store(_address(step))
-    (pool + _Shared.BASES).store(_address(bases))
+    (pool + _Shared.STEP).store(step.as_integer())
+    (pool + _Shared.BASES).store(bases.as_integer())
     (pool + _Shared.SCRATCH_BYTES).store(scratch_bytes)
     (pool + _Shared.DONE).store(code.constant(0))
     with code.loop(0, threads) as number:
