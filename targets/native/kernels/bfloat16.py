@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import SSAValue, Use
 
+from xrelay.dialects import dims
 from xrelay.dialects.core import constant_array
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.matmul import MatrixProduct
-from xrelay.dialects.ops.windows import Window
+from xrelay.dialects.ops.windows import Window, permute
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.targets.native.kernels.words import fills_words, word_convolution, word_product
 from xrelay.targets.native.llvm.dots import Dot, bf16_dot
@@ -20,6 +21,11 @@ from xrelay.targets.native.tensors import Tensor, apply, typical
 
 _LEAST_DEPTH = 16
 """A shorter sum would not repay the conversion."""
+
+
+def uses_bf16(plan: Plan) -> bool:
+    """Without the instruction, the choice changes nothing."""
+    return plan.precision == "bf16" and bf16_dot(plan.cpu) is not None
 
 
 def bf16_product(plan: Plan, left: Tensor, right: Tensor, shape: Shape) -> Tensor | None:
@@ -50,17 +56,17 @@ def _is_rounded_by(plan: Plan, use: Use, dtype: str) -> bool:
     if not isinstance(op, TensorOp) or not isinstance(op.spec, MatrixProduct | Convolution):
         return False
     weights = constant_array(op.inputs[1])
-    if use.index != 0 or weights is None or weights.ndim < 2:
+    if use.index != 0 or weights is None:
         return False
     if isinstance(op.spec, Convolution):
-        sizes = [weights.shape[axis] for axis in op.spec.permutations()[1][:2]]
-    else:
-        sizes = weights.shape if weights.ndim == 2 else [0]
-    return _dot(plan, dtype, min(sizes)) is not None
+        outputs, inputs, *taps = permute(weights.shape, op.spec.permutations()[1])
+        may_be_winograd = taps == [3, 3] and set(op.spec.strides) == {1}
+        return not may_be_winograd and bool(_dot(plan, dtype, dims.minimum(inputs, outputs)))
+    return weights.ndim == 2 and bool(_dot(plan, dtype, min(weights.shape)))
 
 
 def _dot(plan: Plan, dtype: str, depth: Dim) -> Dot | None:
-    wanted = (plan.precision, dtype) == ("bf16", "float32") and typical(depth) >= _LEAST_DEPTH
+    wanted = uses_bf16(plan) and dtype == "float32" and typical(depth) >= _LEAST_DEPTH
     return bf16_dot(plan.cpu) if wanted else None
 
 
