@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from xrelay.dialects.errors import Error, suggestion
-from xrelay.dialects.functions import find_function
+from xrelay.dialects.functions import find_function, require_module
 from xrelay.dialects.limits import nesting_room
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import AnnotateTarget
@@ -20,7 +20,7 @@ from xrelay.passes.merge_composite import MergeComposite
 from xrelay.passes.partition_graph import outline_regions
 from xrelay.passes.report import Report
 from xrelay.passes.report_missing import Survey
-from xrelay.passes.rewriting import paused_collector
+from xrelay.passes.rewriting import transforming
 from xrelay.passes.target import Target, describe_exception
 from xrelay.passes.target_kernels import Region, regions_of
 from xrelay.passes.workload import Sizes
@@ -39,12 +39,11 @@ def partition(
     `dims` gives the sizes of symbolic dims for the report's FLOPs and bytes.
     """
     resolved = resolve_targets(targets)
-    if not isinstance(module, ModuleOp):
-        raise Error(f"partition takes a module from xrelay.load, got {type(module).__name__}")
+    require_module(module)
     sizes = Sizes.nominal(find_function(module, "main"), dims)
     surveys: list[Survey] = []
     refusals: dict[Operation, dict[str, str]] = {}
-    with paused_collector(), nesting_room():
+    with nesting_room(), transforming(module):
         placement.clear_all(module)
         for target in resolved:
             try:

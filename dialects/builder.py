@@ -34,7 +34,8 @@ class Builder:
     """Inserts ops at the end of `block`, or in front of `before`.
 
     The block must be inside a function, and that inside its module if there are calls. One builder
-    serves one function. New ops get `location`, and are reported to `on_insert`.
+    serves one function. New ops get `location`, and are reported to `on_insert`. `in_order`
+    promises that ops are settled first to last, so that a guard covers the rest of its block.
     """
 
     def __init__(
@@ -43,18 +44,14 @@ class Builder:
         before: Operation | None = None,
         location: LocationAttr = UNKNOWN_LOC,
         on_insert: Callable[[Operation], None] | None = None,
+        in_order: bool = False,
     ) -> None:
         self.block, self.before, self.location, self.on_insert = block, before, location, on_insert
         self.known = KnownValues()
         self._binders: dict[str, SSAValue] | None = None
         self._next_local = 0
         self._guards: dict[Block, dict[Condition, GuardOp]] = {}
-
-    @staticmethod
-    def ahead_of(op: Operation, on_insert: Callable[[Operation], None] | None = None) -> "Builder":
-        """A builder for a rewrite of `op`: new ops go in front of it and take its location."""
-        assert op.parent is not None
-        return Builder(op.parent, op, op.location, on_insert)
+        self._checked: set[tuple[Block, Condition]] | None = set() if in_order else None
 
     @contextmanager
     def inside(self, block: Block, before: Operation | None = None) -> Iterator[None]:
@@ -205,6 +202,10 @@ class Builder:
             outer = outer.parent_block()
         locals_read = set(filter(dims.is_local, guard.mentioned_symbols))
         if locals_read and locals_read.difference(parameter_symbols(enclosing_function(user))):
+            if self._checked is not None:
+                if (block, condition) in self._checked:
+                    return
+                self._checked.add((block, condition))
             previous = user.prev_op
             while isinstance(previous, GuardOp):
                 if previous.condition == condition:

@@ -16,7 +16,7 @@ from xrelay.dialects.assembly import new_op, new_reference
 from xrelay.dialects.base import RelayOp, traits_of
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
-from xrelay.dialects.functions import enclosing_module, get_function, parameter_symbols
+from xrelay.dialects.functions import enclosing_module, get_function, parameter_symbols, returned
 from xrelay.dialects.rules import ShapeRules
 from xrelay.dialects.types import (
     CompoundType,
@@ -87,6 +87,19 @@ def require_types(
     require_count(expected, found, noun, owner)
     for index, pair in enumerate(zip(expected, found)):
         require_type(rules, *pair, f"{noun} {index} of {owner}")
+
+
+def _upper_bounds(callee: FuncOp, sizes: Mapping[str, Dim]) -> dict[str, Dim]:
+    """The most that the callee's locals can be, in its caller's symbols."""
+    body = callee.body.block
+    if [value.type for value in returned(body)] != list(callee.function_type.outputs):
+        return {}  # it is still being built, and its declared locals are not those of its ops
+    bounds: dict[str, Dim] = {}
+    for op in body.ops:
+        for local, bound in op.binds if isinstance(op, RelayOp) else ():
+            if bound is not None and dims.symbols_of((bound,)) <= sizes.keys():
+                bounds[str(local)] = dims.substitute(bound, sizes)
+    return bounds
 
 
 class CalleeEffects(MemoryEffect):
@@ -186,8 +199,9 @@ class CallOp(RelayOp):
         for name in parameter_symbols(callee):
             if not isinstance(instance.sizes.get(name), Dim):
                 raise Error(f"nothing gives the dim '{name}' of {label}")
-        for name in sorted(symbols_in(results) - instance.sizes.keys()):
-            instance.sizes[name] = rules.fresh()
+        if decided := sorted(symbols_in(results) - instance.sizes.keys()):
+            bounds = _upper_bounds(callee, instance.sizes)
+            instance.sizes.update((name, rules.fresh(bounds.get(name))) for name in decided)
         types = [instance.apply(result) for result in results]
         if unreadable_dims(types):
             raise Error(f"the data decides a dim inside a result of {label}; declare it as '?'")

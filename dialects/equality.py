@@ -10,8 +10,9 @@ from xdsl.traits import is_side_effect_free
 from xrelay.dialects import dims, functions
 from xrelay.dialects.attributes import LiteralAttr, substitute_literal
 from xrelay.dialects.base import RelayOp
-from xrelay.dialects.core import GuardOp
+from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.dims import Dim
+from xrelay.dialects.errors import Error
 from xrelay.dialects.types import substitute_type
 from xrelay.dialects.uses import reads
 
@@ -22,8 +23,9 @@ def structurally_equal(a: Operation, b: Operation) -> bool:
     """Whether two modules or two functions are the same graph.
 
     It sees sharing, types, attributes and constant data. It ignores locations, the names of values
-    and of data-dependent dims, and the order of ops without effects. A function is compared with
-    the functions that it calls, whatever their names.
+    and of data-dependent dims, and the order of ops without effects. As in Relay, a constant is
+    its data, wherever and however often that is written. A function is compared with the functions
+    that it calls, whatever their names.
     """
     return _Listing(a).entries == _Listing(b).entries
 
@@ -43,7 +45,7 @@ class _Listing:
         elif isinstance(root, FuncOp):
             roots = [root]
         else:
-            raise TypeError("structurally_equal compares modules or functions")
+            raise Error(f"expected a module or a function to compare, got {type(root).__name__}")
         done = 0
         for function in roots:
             self._index(function)
@@ -59,6 +61,7 @@ class _Listing:
 
     def _function(self, function: FuncOp) -> None:
         self._values: dict[SSAValue, int] = {}
+        self._constants: dict[SSAValue, object] = {}
         self._locals: dict[str, Dim] = {}
         self.entries.append({k: v for k, v in function.attributes.items() if k not in _NAMES})
         for block in function.body.blocks:
@@ -67,9 +70,9 @@ class _Listing:
     def _block(self, block: Block) -> None:
         self._define(block.args)
         ops, visited = list(block.ops), set[Operation]()
-        guards = sorted(
-            (op for op in ops if isinstance(op, GuardOp)), key=lambda g: str(g.condition)
-        )
+        first = {str(op.condition): op for op in reversed(ops) if isinstance(op, GuardOp)}
+        guards = [first[condition] for condition in sorted(first)]
+        visited.update({op for op in ops if isinstance(op, GuardOp)}.difference(guards))
         ordered = [
             op for op in ops[:-1] if not (isinstance(op, GuardOp) or is_side_effect_free(op))
         ]
@@ -87,13 +90,18 @@ class _Listing:
                     stack.extend((s, False) for s in reversed(sources) if s.parent is block)
 
     def _op(self, op: Operation) -> None:
+        if isinstance(op, ConstantOp) and op.results[0].first_use is not None:
+            self._constants[op.results[0]] = op.weights, op.attributes
+            return
         for region in op.regions:
             for block in region.blocks:
                 self._block(block)
         for local, _ in op.binds if isinstance(op, RelayOp) else ():
             self._locals[str(local)] = dims.symbol(f"?{len(self._locals)}")
         properties = {name: self._property(op, value) for name, value in op.properties.items()}
-        operands = tuple(self._values.get(value) for value in op.operands)
+        operands = tuple(
+            self._constants.get(value) or self._values.get(value) for value in op.operands
+        )
         self.entries.append((op.name, operands, properties, op.attributes))
         self._define(op.results)
 

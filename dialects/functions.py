@@ -9,10 +9,12 @@ A function is closed, and generic in the symbols and type variables of its param
 | `relay.dims` | symbols that no parameter shows as a bare dim, so that each call passes them |
 | `relay.lazy` | the function may never run, so a requirement that cannot hold is a failing guard |
 | `relay.composite`, `relay.compiler` | the pattern or the target that it was outlined for |
+| `relay.primitive` | `fuse-ops` made it |
+| `relay.partitioned_from` | the ops that a pattern matched, as Relay lists them: `add_nn.relu_` |
 | `relay.shape_of` | it is the shape function of the function with this name, and holds no tensor |
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -26,6 +28,10 @@ from xrelay.dialects.types import symbols_shown
 
 COMPOSITE = "relay.composite"
 COMPILER = "relay.compiler"
+PRIMITIVE = "relay.primitive"
+PARTITIONED_FROM = "relay.partitioned_from"
+MARKS = frozenset((COMPOSITE, COMPILER, PRIMITIVE, PARTITIONED_FROM))
+"""The attributes by which an outlined function is known."""
 INPUTS = "relay.inputs"
 OUTPUTS = "relay.outputs"
 DECLARED = "relay.declared"
@@ -34,6 +40,8 @@ LAZY = "relay.lazy"
 SHAPE_OF = "relay.shape_of"
 _PRIVATE = StringAttr("private")
 
+CallGraph = Mapping[FuncOp, list[FuncOp]]
+
 
 def functions(module: ModuleOp) -> Iterator[FuncOp]:
     """The functions of the program, which leaves out shape functions."""
@@ -41,9 +49,27 @@ def functions(module: ModuleOp) -> Iterator[FuncOp]:
     return (op for op in ops if type(op) is FuncOp and SHAPE_OF not in op.attributes)
 
 
-def erase_shape_functions(module: ModuleOp) -> None:
-    for op in [op for op in module.ops if SHAPE_OF in op.attributes]:
+def is_outlined(function: FuncOp) -> bool:
+    return not MARKS.isdisjoint(function.attributes)
+
+
+def open_functions(module: ModuleOp) -> list[FuncOp]:
+    """The functions that passes may look into: those that no pattern or target has claimed."""
+    return [each for each in functions(module) if not is_outlined(each)]
+
+
+def require_module(given: object) -> None:
+    if not isinstance(given, ModuleOp):
+        found = type(given).__name__
+        raise Error(f"expected a module, as xrelay.load and relay.trace give, got {found}")
+
+
+def erase_shape_functions(module: ModuleOp) -> bool:
+    """True if there were any."""
+    found = [op for op in ops_of(module.body.block) if SHAPE_OF in op.attributes]
+    for op in found:
         module.body.block.erase_op(op)
+    return bool(found)
 
 
 def references(function: FuncOp) -> list[FuncOp]:
@@ -74,6 +100,15 @@ def callees_first(roots: Iterable[FuncOp]) -> dict[FuncOp, list[FuncOp]]:
     return finished
 
 
+def callers_of(graph: CallGraph) -> CallGraph:
+    """The graph with its edges reversed."""
+    callers: dict[FuncOp, list[FuncOp]] = {function: [] for function in graph}
+    for function, callees in graph.items():
+        for callee in callees:
+            callers[callee].append(function)
+    return callers
+
+
 def _cache(module: Any) -> dict[str, Any]:
     """Where a module keeps look-up tables, which a clone does not inherit."""
     return module.__dict__
@@ -95,6 +130,7 @@ def find_function(module: ModuleOp, name: str) -> FuncOp | None:
 
 
 def get_function(module: ModuleOp, name: str = "main") -> FuncOp:
+    require_module(module)
     found = find_function(module, name)
     if found is None:
         raise Error(f"the module has no function @{name}{suggestion(name, _table(module))}")

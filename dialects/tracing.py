@@ -146,11 +146,14 @@ def dim(name: str) -> dims.Expr:
     return dims.symbol(name)
 
 
-def const(data: Any, dtype: Any = None) -> Value:
-    """A constant. Python numbers become int32 or float32, as in Relay."""
-    return Value(
-        to_ssa(data if dtype is None else np.asarray(data, numpy_dtype(dtype_name(dtype))))
-    )
+def const(data: Any, dtype: Any = None) -> Any:
+    """A constant. Python numbers become int32 or float32, as in Relay.
+
+    Outside a trace it is an array, which any trace or pattern can use.
+    """
+    if dtype is not None:
+        data = np.asarray(data, numpy_dtype(dtype_name(dtype)))
+    return _array(data) if active_builder.get(None) is None else Value(to_ssa(data))
 
 
 def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
@@ -162,13 +165,17 @@ def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
     if isinstance(operand, dims.Expr):
         (size,) = builder.apply(get_definition("dims"), values=operand, shape=())
         return size if like in (None, "int64") else Value(size).astype(like).ssa
+    return builder.constant(_array(operand, like))
+
+
+def _array(operand: Any, like: str | None = None) -> Any:
     if isinstance(operand, np.ndarray | np.generic):
-        return builder.constant(operand)
+        return operand
     array = np.asarray(operand)
     if array.dtype.kind not in "bif":
         raise Error(f"cannot use a {type(operand).__name__} as a tensor")
     default = {"b": "bool", "i": "int32", "f": "float32"}[array.dtype.kind]
-    return builder.constant(scalar_array(operand, like or default))
+    return scalar_array(operand, like or default)
 
 
 def _in_scope(value: SSAValue, builder: Builder) -> SSAValue:

@@ -9,6 +9,7 @@ from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.errors import short_name
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.uses import live_ops
+from xrelay.passes.inline import undo_fusion
 from xrelay.passes.placement import TARGET, BlockPattern, composite_of, refuse
 from xrelay.passes.quantized_units import quantized_units
 from xrelay.passes.rewriting import RelayPass
@@ -57,5 +58,7 @@ class AnnotateTarget(RelayPass):
     targets: tuple[Target, ...] = ()
 
     def run(self, module: ModuleOp) -> None:
+        if self.targets:
+            undo_fusion(module)
         for target in self.targets:
             Annotate(target).apply(module)

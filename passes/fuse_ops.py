@@ -15,12 +15,12 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xrelay.dialects.core import constant_array
 from xrelay.dialects.definition import Fusion
 from xrelay.dialects.errors import short_name
+from xrelay.dialects.functions import PRIMITIVE
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
 from xrelay.dialects.uses import reads
 from xrelay.passes.outline import Group, OutlineGroups
 from xrelay.passes.rewriting import RelayPass
-from xrelay.patterns.outliner import PRIMITIVE
 
 LARGEST_GROUP = 256
 

@@ -2,18 +2,20 @@
 
 1. Each function is walked after its callees. The walk substitutes symbols, runs each op's rule,
    adds the guards that are missing, drops those that are proved, and repeats the entry guards of a
-   callee in its caller. A recursive function is walked until its signature stands still.
+   callee in its caller. An outlined function leaves those that it lacks to its callers, so that a
+   composite keeps its ops. A recursive function is walked until its signature stands still.
 2. Pinned sizes, and symbols that an entry guard of `@main` equates, go into the parameter types
    of `@main`, which is then walked again. Other functions stay generic.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xrelay.dialects import functions
 from xrelay.dialects.attributes import substitute_literal
@@ -23,6 +25,7 @@ from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error, error_at
+from xrelay.dialects.functions import CallGraph, is_outlined
 from xrelay.dialects.rules import decide, simplify_condition
 from xrelay.dialects.types import substitute_type
 from xrelay.passes.infer_shapes_inputs import Shapes, equate_inputs, pinned_sizes
@@ -30,6 +33,9 @@ from xrelay.passes.rewriting import RelayPass
 from xrelay.runtime.arguments import Signature
 
 _MOST_WALKS = 64
+
+Required = Mapping[FuncOp, Sequence[GuardOp]]
+"""The guards on each function's parameters, which its callers check."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,9 @@ def infer_shapes(
         pins = pinned_sizes(main, shapes or {}, sizes or {})
         if pins and _is_called(main, graph):
             raise Error("cannot pin a dim of @main, because the program calls @main")
-    _walk_all(graph)
+    required = _infer_all(graph)
     if (main := functions.find_function(module, "main")) and not _is_called(main, graph):
-        _specialize(main, pins)
+        _specialize(main, pins, required)
     if pins:
         functions.erase_shape_functions(module)
 
@@ -81,18 +87,16 @@ def refine_inputs(module: ModuleOp) -> None:
     if main is None or not equate_inputs(main, {})[0]:
         return
     if not _is_called(main, functions.callees_first(functions.functions(module))):
-        _specialize(main, {})
+        _specialize(main, {}, {})
 
 
-def _is_called(function: FuncOp, graph: Mapping[FuncOp, list[FuncOp]]) -> bool:
+def _is_called(function: FuncOp, graph: CallGraph) -> bool:
     return any(function in callees for callees in graph.values())
 
 
-def _walk_all(graph: Mapping[FuncOp, list[FuncOp]]) -> None:
-    callers: dict[FuncOp, list[FuncOp]] = {function: [] for function in graph}
-    for function, callees in graph.items():
-        for callee in callees:
-            callers[callee].append(function)
+def _infer_all(graph: CallGraph) -> dict[FuncOp, list[GuardOp]]:
+    """Returns what each function requires of its callers."""
+    callers, required = functions.callers_of(graph), dict[FuncOp, list[GuardOp]]()
     stale, walks = set(graph), Counter[FuncOp]()
     while stale:
         for function in filter(stale.__contains__, graph):
@@ -100,13 +104,20 @@ def _walk_all(graph: Mapping[FuncOp, list[FuncOp]]) -> None:
             walks[function] += 1
             if walks[function] > _MOST_WALKS:
                 raise error_at(function, f"the shapes of @{function.sym_name.data} do not settle")
-            signature = function.function_type
-            _Walk(function).run()
+            signature, block = function.function_type, function.body.block
+            stated = {guard.condition for guard in leading_guards(block)}
+            InferFunction(required).match_and_rewrite(function, PatternRewriter(function))
+            required[function] = leading_guards(block)
+            if is_outlined(function) and set(callers[function]) - {function}:
+                for guard in required[function]:
+                    if guard.condition not in stated:
+                        block.detach_op(guard)
             if function.function_type != signature:
                 stale.update(callers[function])
+    return required
 
 
-def _specialize(main: FuncOp, pins: Mapping[str, int]) -> None:
+def _specialize(main: FuncOp, pins: Mapping[str, int], required: Required) -> None:
     """Substitute until the guards equate nothing new, since a substitution may uncover more."""
     signature, applied = Signature(main), {}
     while True:
@@ -119,7 +130,8 @@ def _specialize(main: FuncOp, pins: Mapping[str, int]) -> None:
                 numbers = {name: size for name, size in sizes.items() if isinstance(size, int)}
                 raise signature.broken_guard(guard, numbers)
         declared = [substitute_type(each, pins) for each in functions.declared_types(main)]
-        _Walk(main, dict(sizes), dict.fromkeys(reasons, pins)).run()
+        pattern = InferFunction(required, dict(sizes), dict.fromkeys(reasons, pins))
+        pattern.match_and_rewrite(main, PatternRewriter(main))
         main.attributes.pop(functions.DECLARED, None)
         if declared != list(main.body.block.arg_types):
             main.attributes[functions.DECLARED] = ArrayAttr(declared)
@@ -128,19 +140,21 @@ def _specialize(main: FuncOp, pins: Mapping[str, int]) -> None:
 
 
 @dataclass
-class _Walk:
-    """One pass over a function."""
+class InferFunction(RewritePattern):
+    """Derives the types and guards of one function, in one walk from its parameters."""
 
-    function: FuncOp
+    required: Required
     sizes: dict[str, Dim] = field(default_factory=dict)
     """What each symbol has become. Locals join as their binders are passed."""
     reasons: Mapping[GuardOp, Mapping[str, int]] = field(default_factory=dict)
     """The guards that justify `sizes`, which would prove them, with what applies instead."""
 
-    def run(self) -> None:
-        self.builder = Builder(self.function.body.block)
-        self.block(self.function.body.block)
-        functions.update_signature(self.function)
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: FuncOp, rewriter: PatternRewriter, /) -> None:
+        self.function, self.builder = op, Builder(op.body.block, in_order=True)
+        self.block(op.body.block)
+        functions.update_signature(op)
+        rewriter.notify_op_modified(op)
 
     def block(self, block: Block) -> None:
         for arg in block.args:
@@ -170,7 +184,7 @@ class _Walk:
         learn_locals(bound, types, op.result_types, self.sizes)
         if isinstance(op, CallOp) and op.callee is not self.function:
             passed = op.instance().sizes
-            for guard in leading_guards(op.callee.body.block):
+            for guard in self.required.get(op.callee) or leading_guards(op.callee.body.block):
                 if guard.mentioned_symbols <= passed.keys():
                     self.restate(guard, passed, op)
 

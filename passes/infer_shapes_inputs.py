@@ -25,15 +25,22 @@ def checked_size(size: Any, what: str) -> int:
     return operator.index(size)
 
 
+def checked_sizes(sizes: Mapping[str, int], symbols: Sequence[str]) -> dict[str, int]:
+    """The sizes that a user gives to some of these symbols."""
+    if not isinstance(sizes, Mapping):
+        raise Error(f"'dims' must map names to sizes, got {sizes!r}")
+    for name in sizes:
+        if name not in symbols:
+            hint = suggestion(str(name), symbols)
+            raise Error(f"there is no dim '{name}' among ({', '.join(symbols)}){hint}")
+    return {name: checked_size(size, f"dim '{name}'") for name, size in sizes.items()}
+
+
 def pinned_sizes(main: FuncOp, shapes: Shapes, sizes: Mapping[str, int]) -> dict[str, int]:
     """The size of each symbol that the shapes or the sizes fix."""
-    symbols, signature = functions.parameter_symbols(main), Signature(main)
-    pins: dict[str, int] = {}
-    for name, size in sizes.items():
-        if name not in symbols:
-            hint = suggestion(name, symbols)
-            raise Error(f"there is no dim '{name}' among ({', '.join(symbols)}){hint}")
-        pins[name] = checked_size(size, f"dim '{name}'")
+    if not isinstance(shapes, Mapping):
+        raise Error(f"'shapes' must map the names of inputs to shapes, got {shapes!r}")
+    pins, signature = checked_sizes(sizes, functions.parameter_symbols(main)), Signature(main)
     given = {name: _checked_shape(signature, name, shape) for name, shape in shapes.items()}
     pairs = [pair for tensor, shape in given.values() for pair in zip(tensor.shape, shape)]
     for dim, size in sorted(pairs, key=lambda pair: dims.symbol_name(pair[0]) is None):

@@ -6,7 +6,7 @@ whose last call has gone is removed.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +20,7 @@ from xrelay.dialects.builder import Builder, learn_locals, restate_guard
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.dims import Dim
+from xrelay.dialects.functions import MARKS, PRIMITIVE, CallGraph, open_functions
 from xrelay.dialects.rules import simplify_condition
 from xrelay.dialects.types import substitute_type
 from xrelay.passes.infer_shapes import infer_shapes
@@ -27,8 +28,6 @@ from xrelay.passes.rewriting import RelayPass
 
 LARGEST_EXPANSION = 20_000
 """A function is not inlined if it would expand to more ops than this and than the module has."""
-
-CallGraph = Mapping[FuncOp, list[FuncOp]]
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,6 @@ class Inline(RelayPass):
             stale |= function in called and function.function_type != signature
         for function in emptied:
             module.body.block.erase_op(function)
-        if emptied:
-            functions.erase_shape_functions(module)
         if stale:
             infer_shapes(module)
 
@@ -71,10 +68,7 @@ def _inlinable(graph: CallGraph) -> set[FuncOp]:
 
 def _recursive(graph: CallGraph) -> set[FuncOp]:
     """The functions on a cycle, by Kosaraju's algorithm. The graph lists callees first."""
-    callers: dict[FuncOp, list[FuncOp]] = {function: [] for function in graph}
-    for function, callees in graph.items():
-        for callee in callees:
-            callers[callee].append(function)
+    callers = functions.callers_of(graph)
     seen, found = set[FuncOp](), set[FuncOp]()
     for start in reversed(list(graph)):
         component = [] if start in seen else [start]
@@ -100,10 +94,33 @@ class InlineCalls(RewritePattern):
             functions.update_signature(op)
 
 
-def inline_call(call: CallOp) -> None:
-    """Inline one call, and keep its callee. `InlineCalls` does many in one walk."""
-    function = functions.enclosing_function(call)
-    InlineCalls(lambda each: each is call).match_and_rewrite(function, PatternRewriter(function))
+def dissolve(
+    module: ModuleOp, callers: Iterable[FuncOp], is_chosen: Callable[[CallOp], bool]
+) -> None:
+    """Inline the chosen calls of some functions, and remove the callees that nothing else calls."""
+    callees = set[FuncOp]()
+
+    def note(call: CallOp) -> bool:
+        if chosen := is_chosen(call):
+            callees.add(call.callee)
+        return chosen
+
+    for function in callers:
+        InlineCalls(note).match_and_rewrite(function, PatternRewriter(function))
+    for function in callees - {op.callee for op in module.walk() if isinstance(op, CallOp)}:
+        module.body.block.erase_op(function)
+
+
+def undo_fusion(module: ModuleOp) -> None:
+    """Inline what `fuse-ops` made, so that targets see the ops."""
+    fused = {each for each in functions.functions(module) if _is_fused(each)}
+    if fused:
+        dissolve(module, open_functions(module), lambda call: call.callee in fused)
+
+
+def _is_fused(function: FuncOp) -> bool:
+    marks = MARKS.intersection(function.attributes)
+    return marks == {PRIMITIVE} and not functions.references(function)
 
 
 class _Walk:

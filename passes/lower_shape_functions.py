@@ -23,6 +23,7 @@ from xdsl.rewriter import InsertPoint
 from xrelay.dialects import dims, functions
 from xrelay.dialects.core import GuardOp
 from xrelay.dialects.errors import Error
+from xrelay.dialects.functions import is_outlined
 from xrelay.dialects.rules import format_condition
 from xrelay.dialects.types import TensorType, TupleType
 from xrelay.passes.rewriting import RelayPass
@@ -117,14 +118,10 @@ class LowerShapeFunctions(RelayPass):
 
     def run(self, module: ModuleOp) -> None:
         named = {each.sym_name.data: each for each in functions.functions(module)}
-        roots = {name: each for name, each in named.items() if name == "main" or _is_outlined(each)}
+        roots = {name: each for name, each in named.items() if name == "main" or is_outlined(each)}
         if taken := [f"{name}.shape" for name in roots if f"{name}.shape" in named]:
             raise Error(f"@{taken[0]} is the name of a shape function, but the program defines it")
         functions.erase_shape_functions(module)
         pattern = AddShapeFunction(gather_checks(*roots.values()))
         for function in roots.values():
             pattern.match_and_rewrite(function, PatternRewriter(function))
-
-
-def _is_outlined(function: FuncOp) -> bool:
-    return not function.attributes.keys().isdisjoint((functions.COMPOSITE, functions.COMPILER))

@@ -11,14 +11,13 @@ from numbers import Real
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 from xdsl.ir import Block, Operation
-from xdsl.pattern_rewriter import PatternRewriter
 
 from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.functions import enclosing_function, find_function
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import AnnotateTarget
-from xrelay.passes.inline import InlineCalls
+from xrelay.passes.inline import dissolve
 from xrelay.passes.levels import BlockGraphs
 from xrelay.passes.placement import REGION, BlockPattern, refusals, refuse, target_of
 from xrelay.passes.rewriting import RelayPass
@@ -90,14 +89,10 @@ def dissolve_refused_composites(module: ModuleOp, target: Target) -> bool:
     if not calls:
         return False
     composites = {call.callee for call in calls}
-    for function in dict.fromkeys(map(enclosing_function, calls)):
-        InlineCalls(hand_down_reason).match_and_rewrite(function, PatternRewriter(function))
-    still_called = {op.callee for op in module.walk() if isinstance(op, CallOp)}
+    dissolve(module, dict.fromkeys(map(enclosing_function, calls)), hand_down_reason)
     for composite in composites:
         for op in composite.body.ops:
             placement.clear(op)
-        if composite not in still_called:
-            module.body.block.erase_op(composite)
     return True
 
 

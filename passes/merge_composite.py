@@ -15,6 +15,7 @@ from xdsl.ir import Block
 from xrelay.dialects import functions
 from xrelay.dialects.errors import describe
 from xrelay.dialects.tensor_op import TensorOp
+from xrelay.passes.inline import undo_fusion
 from xrelay.passes.outline import Group, OutlineGroups
 from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.target import Target, describe_exception
@@ -32,6 +33,7 @@ class MergeComposite(RelayPass):
 
     def run(self, module: ModuleOp) -> None:
         if any(target.patterns for target in self.targets):
+            undo_fusion(module)
             OutlineGroups(_Composites(self.targets).find).apply(module)
 
 

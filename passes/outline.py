@@ -9,7 +9,8 @@ from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from xrelay.dialects.call import CallOp
-from xrelay.patterns.outliner import Group, blocks_of, open_functions, outline
+from xrelay.dialects.functions import open_functions
+from xrelay.patterns.outliner import Group, blocks_of, outline
 
 __all__ = ["Group", "OutlineGroups", "outline"]
 

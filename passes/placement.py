@@ -18,10 +18,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.errors import error_at
-from xrelay.dialects.functions import COMPILER, COMPOSITE, string_attribute
+from xrelay.dialects.functions import COMPILER, COMPOSITE, open_functions, string_attribute
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes.target import Target
-from xrelay.patterns.outliner import blocks_of, open_functions
+from xrelay.patterns.outliner import blocks_of
 
 TARGET = "relay.target"
 REGION = "relay.region"

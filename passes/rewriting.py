@@ -17,7 +17,7 @@ from xrelay.dialects.base import RelayOp
 from xrelay.dialects.builder import Builder, learn_locals
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dims import Dim
-from xrelay.dialects.functions import enclosing_function, update_signature
+from xrelay.dialects.functions import enclosing_function, erase_shape_functions, update_signature
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import substitute_type
 
@@ -34,6 +34,18 @@ def paused_collector() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def transforming(module: ModuleOp) -> Iterator[None]:
+    """Surrounds a change to a module. If it has shape functions, they are made anew after it."""
+    with paused_collector():
+        had_shape_functions = erase_shape_functions(module)
+        yield
+        if had_shape_functions:
+            from xrelay.passes.lower_shape_functions import LowerShapeFunctions  # a RelayPass too
+
+            LowerShapeFunctions().run(module)
+
+
 @dataclass(frozen=True)
 class RelayPass(ModulePass):
     """An xDSL pass whose work is in `run`."""
@@ -42,7 +54,7 @@ class RelayPass(ModulePass):
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with paused_collector():
+        with transforming(op):
             self.run(op)
 
 

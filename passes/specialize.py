@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
 from xrelay.dialects import functions
-from xrelay.dialects.builder import Builder, leading_guards
+from xrelay.dialects.builder import Builder
 from xrelay.dialects.errors import Error
 from xrelay.dialects.language import DataType, UnsizedType, building
 from xrelay.dialects.language.data import definition_of
@@ -18,6 +18,7 @@ from xrelay.dialects.types import TensorType, TupleType, describe_type, symbols_
 from xrelay.passes.infer_shapes import InferShapes, infer_shapes
 from xrelay.passes.infer_shapes_inputs import Shapes
 from xrelay.passes.partial_eval import Budget, partial_eval
+from xrelay.passes.partial_eval.constant_parameters import entry_builder, replace_parameters
 from xrelay.passes.rewriting import RelayPass
 from xrelay.runtime.arguments import Signature
 from xrelay.runtime.values import Data, rebuild
@@ -56,6 +57,7 @@ def specialize(
 
     Inputs go by keyword, or in a mapping if a name is `dims`, `shapes` or `budget`.
     """
+    functions.require_module(module)
     with nesting_room():
         special = module.clone()
         infer_shapes(special, shapes, dims)
@@ -73,19 +75,9 @@ def bind_arguments(module: ModuleOp, arguments: Mapping[str, Any]) -> None:
         raise Error("cannot fix an input of @main, because the program calls @main")
     values, sizes = Signature(main).bind_some(arguments)
     infer_shapes(module, sizes=sizes)
-    block, names = main.body.block, functions.input_names(main)
-    declared = functions.declared_types(main)
-    guards = leading_guards(block)
-    builder = Builder(block, guards[-1].next_op if guards else block.first_op, main.location)
-    for name, parameter in zip(names, block.args):
-        if name in values:
-            parameter.replace_all_uses_with(_embed(builder, name, parameter.type, values[name]))
-            block.erase_arg(parameter)
-    functions.set_names(main, functions.INPUTS, [name for name in names if name not in values])
-    if functions.DECLARED in main.attributes:
-        kept = [each for name, each in zip(names, declared) if name not in values]
-        main.attributes[functions.DECLARED] = ArrayAttr(kept)
-    functions.update_signature(main)
+    builder, inputs = entry_builder(main), zip(functions.input_names(main), main.body.block.args)
+    known = {a.index: _embed(builder, n, a.type, values[n]) for n, a in inputs if n in values}
+    replace_parameters(main, known)
     remaining = symbols_in(functions.declared_types(main))
     listed = functions.get_names(main, functions.DIMS)
     functions.set_names(main, functions.DIMS, [name for name in listed if name in remaining])

@@ -1,6 +1,6 @@
 """What a back end tells partitioning: the ops and patterns that it takes, and how it runs them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ Predicate = Callable[[TensorOp], bool | str]
 
 Check = Callable[..., Any]
 
-_OPTIONS = ("ops", "patterns", "build", "bind_constants", "min_ops", "cost")
+_OPTIONS = ("ops", "patterns", "build", "bind_constants", "min_ops", "cost", "isolate")
 
 
 class Target:
@@ -26,22 +26,25 @@ class Target:
 
     - `ops`: Relay's names of the ops that it takes, or a mapping from each name to a predicate.
     - `patterns`: its fused kernels in order of priority, each a pattern or `(pattern, check)`.
+      Relay's table, a list of `(name, pattern)` and `(name, pattern, check)`, serves too.
     - `build(region)`: returns the callable that runs a region. Without it, numpy does.
     - `bind_constants`: whether constants move into a region, or are passed to it.
     - `min_ops`: a region of fewer ops is given up.
     - `cost(workload)`: what offloading a region costs less what it saves. Above 0, it is given up.
+    - `isolate`: whether a region's inputs are made read-only and its results are copied.
     """
 
     def __init__(
         self,
         name: str,
         ops: Iterable[str] | Mapping[str, Predicate | None] = (),
-        patterns: Mapping[str, Any] | None = None,
+        patterns: Mapping[str, Any] | Sequence[tuple[Any, ...]] | None = None,
         build: "Callable[[Region], Callable[..., Any]] | None" = None,
         *,
         bind_constants: bool = True,
         min_ops: int = 1,
         cost: "Callable[[Workload], float] | None" = None,
+        isolate: bool = True,
         **unknown: Any,
     ) -> None:
         if not isinstance(name, str) or not name or name == "host":
@@ -55,7 +58,7 @@ class Target:
         self.patterns = self._checked_patterns(patterns or {})
         """`(pattern, check or None)` by the composite's full name, such as `npu.add_relu`."""
         self.build, self.cost = self._hook("'build'", build), self._hook("'cost'", cost)
-        self.bind_constants, self.min_ops = bind_constants, min_ops
+        self.bind_constants, self.min_ops, self.isolate = bind_constants, min_ops, isolate
 
     def __repr__(self) -> str:
         return f"Target({self.name!r})"
@@ -106,6 +109,8 @@ class Target:
         return checked
 
     def _checked_patterns(self, patterns: Any) -> dict[str, tuple[Any, Check | None]]:
+        if isinstance(patterns, list | tuple) and all(map(_is_table_row, patterns)):
+            patterns = {name: rest if len(rest) == 2 else rest[0] for name, *rest in patterns}
         if not isinstance(patterns, Mapping):
             raise self.error("'patterns' must map names to patterns")
         checked = {}
@@ -119,6 +124,10 @@ class Target:
             full_name = f"{self.name}.{name.removeprefix(f'{self.name}.')}"
             checked[full_name] = pattern, self._hook(f"the check of '{name}'", check)
         return checked
+
+
+def _is_table_row(row: object) -> bool:
+    return isinstance(row, tuple | list) and len(row) in (2, 3) and isinstance(row[0], str)
 
 
 def _unpaired(names: Iterable[Any]) -> Iterable[tuple[Any, None]]:

@@ -135,6 +135,8 @@ class RegionKernel:
         return Error(f"target '{self.target.name}', region @{self.name}: {cause}")
 
     def __call__(self, arguments: Sequence[Array], sizes: Mapping[str, int]) -> Sequence[Array]:
+        if self.target.isolate:
+            arguments = [_read_only(each) for each in arguments]
         try:
             given = self.run(*arguments, dims=sizes) if self._takes_dims else self.run(*arguments)
         except Exception as error:
@@ -145,7 +147,7 @@ class RegionKernel:
         if sizes != last_sizes or found != accepted:
             results = self._checked(results, sizes)
             self._last = dict(sizes), [(r.shape, r.dtype) for r in results]
-        return results
+        return [each.copy() for each in results] if self.target.isolate else results
 
     def _checked(self, results: Sequence[Any], sizes: Mapping[str, int]) -> list[Array]:
         if len(results) != len(self._types):
@@ -164,6 +166,12 @@ class RegionKernel:
                     f"got {array.dtype.name}{list(array.shape)}"
                 )
         return arrays
+
+
+def _read_only(array: Array) -> Array:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def _has_keyword(function: Callable[..., Any], name: str) -> bool:

@@ -14,10 +14,10 @@ from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim
-from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.functions import is_outlined
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensors_in
-from xrelay.patterns.outliner import is_outlined
+from xrelay.passes.infer_shapes_inputs import checked_sizes
 
 USUAL_SIZE = 128
 """What estimates take for a dim of no given size, unless it is the batch."""
@@ -29,15 +29,12 @@ class Sizes(dict[str, int]):
     @classmethod
     def nominal(cls, function: FuncOp | None, given: Mapping[str, int] | None = None) -> "Sizes":
         """Unless it is given, the batch is 1: the first axis of an input of rank 2 or more."""
-        symbols = functions.parameter_symbols(function) if function else []
-        for name, size in (given or {}).items():
-            if name not in symbols:
-                raise Error(f"the model has no dim '{name}'{suggestion(name, symbols)}")
-            if not isinstance(size, int) or size < 0:
-                raise Error(f"the size of '{name}' must be a count, got {size!r}")
+        chosen = checked_sizes(
+            given or {}, functions.parameter_symbols(function) if function else []
+        )
         inputs = tensors_in(function.function_type.inputs.data if function else ())
         names = (dims.symbol_name(each.shape[0]) for each in inputs if each.rank > 1)
-        return cls({**dict.fromkeys(filter(None, names), 1), **(given or {})})
+        return cls({**dict.fromkeys(filter(None, names), 1), **chosen})
 
     def total(self, amounts: Iterable[Dim]) -> int:
         total = 0

@@ -11,13 +11,13 @@ from xrelay.dialects import functions
 from xrelay.dialects.base import RelayOp
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.functions import PARTITIONED_FROM, PRIMITIVE
 from xrelay.dialects.ops import all_definitions
 from xrelay.dialects.ops.convolution import Convolving
 from xrelay.dialects.ops.windows import Windowed
 from xrelay.dialects.syntax import format_literal
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
-from xrelay.patterns.outliner import PARTITIONED_FROM, PRIMITIVE
 
 FUSION_KIND = "TOpPattern"
 FUNCTION_ATTRIBUTES = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from xdsl.ir import OpResult, SSAValue
 
 from xrelay.dialects.base import RelayOp
@@ -13,6 +14,7 @@ from xrelay.dialects.ops import all_definitions
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.patterns.language import (
     FAILS,
+    ConstantPattern,
     Goal,
     OpPattern,
     Pattern,
@@ -92,6 +94,8 @@ class CallPattern(Pattern):
             return (head,)
         values = operands_of(op)
         definition = op.definition if isinstance(op, TensorOp) else None
+        if op.name == "relay.nn.pad" and len(values) == 1 < len(args) and _fits_zero(args[1]):
+            args = args[:1]  # Relay always passes the value to pad with; here 0 is left out
         orders = [values]
         if definition and definition.commutative and len(set(values)) == len(values) == 2:
             orders.append(values[::-1])
@@ -125,6 +129,12 @@ def _spread(args: Sequence[Pattern]) -> Sequence[Pattern] | None:
         return (*first, *last.children)
     is_free = isinstance(last, WildcardPattern) and not first
     return (VariadicPattern(WildcardPattern()), last) if is_free else None
+
+
+def _fits_zero(pattern: Pattern) -> bool:
+    if type(pattern) is ConstantPattern:
+        return pattern.value is None or not np.any(pattern.value)
+    return type(pattern) is WildcardPattern and pattern.is_leaf
 
 
 def _check_operand_count(name: str, count: int) -> None:

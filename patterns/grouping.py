@@ -11,10 +11,11 @@ from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.errors import Error, describe
+from xrelay.dialects.functions import PARTITIONED_FROM, open_functions
 from xrelay.dialects.uses import reads
 from xrelay.patterns.attributes import FUNCTION_ATTRIBUTES
 from xrelay.patterns.language import Pattern, op_of
-from xrelay.patterns.outliner import PARTITIONED_FROM, Group, blocks_of, open_functions, outline
+from xrelay.patterns.outliner import Group, blocks_of, outline
 from xrelay.patterns.schedule import Dependencies, Effects, enclosing_op
 from xrelay.patterns.search import Check, Match, Matcher, veto
 

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
@@ -30,13 +30,6 @@ from xrelay.dialects.errors import error_at
 from xrelay.dialects.types import symbols_in, symbols_shown
 from xrelay.dialects.uses import reads
 from xrelay.patterns.schedule import Dependencies, mentioned_symbols, nested_ops
-
-PRIMITIVE = "relay.primitive"
-"""The mark of a function that `fuse-ops` made."""
-PARTITIONED_FROM = "relay.partitioned_from"
-"""The ops that a pattern matched, as Relay lists them: `add_nn.relu_`."""
-MARKS = frozenset((functions.COMPOSITE, functions.COMPILER, PRIMITIVE, PARTITIONED_FROM))
-"""The attributes by which an outlined function is known."""
 
 
 @dataclass(eq=False)
@@ -64,15 +57,6 @@ def outline(block: Block, groups: Sequence[Group]) -> list[CallOp]:
     The groups must be disjoint, and no path may leave one and return to it, even through others.
     """
     return _Outliner(block, groups).run() if groups else []
-
-
-def is_outlined(function: FuncOp) -> bool:
-    return not MARKS.isdisjoint(function.attributes)
-
-
-def open_functions(module: ModuleOp) -> list[FuncOp]:
-    """The functions that passes may look into: those that no pattern or target has claimed."""
-    return [each for each in functions.functions(module) if not is_outlined(each)]
 
 
 def blocks_of(function: FuncOp) -> list[Block]:

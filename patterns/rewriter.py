@@ -12,11 +12,12 @@ from xrelay.dialects.assembly import set_ops
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.core import GuardOp
 from xrelay.dialects.errors import Error, describe
+from xrelay.dialects.functions import open_functions
 from xrelay.dialects.types import describe_types
 from xrelay.dialects.uses import is_removable, reads
 from xrelay.patterns.grouping import Claims
 from xrelay.patterns.language import Pattern, op_of, parts
-from xrelay.patterns.outliner import blocks_of, open_functions
+from xrelay.patterns.outliner import blocks_of
 from xrelay.patterns.schedule import Dependencies
 from xrelay.patterns.search import Match, Matcher
 

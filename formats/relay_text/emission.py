@@ -17,6 +17,7 @@ from xrelay.dialects import dims, functions
 from xrelay.dialects.builder import Builder
 from xrelay.dialects.core import IfOp
 from xrelay.dialects.errors import Error
+from xrelay.dialects.functions import PARTITIONED_FROM, PRIMITIVE
 from xrelay.dialects.language import DataType, FnType, MatchOp, RefType, building, patterns, prelude
 from xrelay.dialects.language.types import UnsizedType
 from xrelay.dialects.types import (
@@ -34,7 +35,6 @@ from xrelay.formats.relay_text.operators import Operators, spreads_tuple
 from xrelay.formats.relay_text.source import Source, blame, check_nesting
 from xrelay.formats.relay_text.tree import Body, Expr, Function, Variable
 from xrelay.formats.relay_text.unification import UNIT, Tensor, solved
-from xrelay.patterns.outliner import PARTITIONED_FROM, PRIMITIVE
 
 Value: TypeAlias = SSAValue | tuple[Any, ...]
 _STRING_MARKS = {

@@ -52,7 +52,7 @@ def test_report_outlives_changes_to_the_module():
 
 def test_misspelt_dim(capsys):
     assert main(["partition", MODEL, "--accelerator", NPU, "--dim", "nn=2"]) == 1
-    assert "no dim 'nn'; did you mean 'n'?" in capsys.readouterr().err
+    assert "no dim 'nn' among (n); did you mean 'n'?" in capsys.readouterr().err
 
 
 def test_saved_module_and_exported_regions_run(tmp_path):
