@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from native_helpers import check, families, floats, trace
+from native_helpers import check, compile_whole, families, floats, trace
 
 import xrelay
 from xrelay import relay

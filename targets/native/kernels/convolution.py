@@ -18,7 +18,7 @@ from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Kernel, derive
-from xrelay.targets.native.kernels.images import Image
+from xrelay.targets.native.kernels.images import Image, unless_scattered
 from xrelay.targets.native.kernels.loops import ceildiv, part
 from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.llvm.code import Code
@@ -82,7 +82,7 @@ class Convolution(Producer):
 
     def align(self, work: Assignment, result: Buffer) -> Assignment | None:
         """With the groups apart, a shuffle of the channels can be part of the epilogue."""
-        return work.aligned(result, self._grouped)
+        return unless_scattered(work.aligned(result, self._grouped))
 
     @property
     def _grouped(self) -> Shape:
@@ -109,9 +109,8 @@ class Convolution(Producer):
         top, bottom = part(all_tiles, kernel.task // runs, count)
         top, bottom = top * tile.rows, (bottom * tile.rows).at_most(height)
         table = kernel.scratch("int64", _ROOM * taps)
-        with kernel.loop(top, bottom) as pixel:  # noqa: SIM117
-            with image.taps(kernel, kernel.unravel(pixel, places)) as (tap, place):
-                (table + ((pixel - top) * taps + tap)).store(image.address(kernel, place))
+        with kernel.loop(top, bottom) as pixel:
+            image.list_taps(kernel, kernel.unravel(pixel, places), table + (pixel - top) * taps)
 
         block = _Block(kernel, tile, table, top, bottom, taps, inputs)
         with kernel.loop(*part(kernel.argument(panels), kernel.task % runs, runs)) as number:

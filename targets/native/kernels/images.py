@@ -4,10 +4,10 @@ Nothing is copied to pad an image. A kernel asks for the address of a pixel, and
 the image it is given the address of a row of fillers.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,11 @@ from xrelay.targets.native.kernel import Kernel
 from xrelay.targets.native.kernels.joins import join
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
-from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.tensors import Tensor
+from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.tensors import Assignment, Tensor, typical
+
+_LONGEST_PIECE = 9
+_FAR = 16
 
 
 def channels_last(tensor: Tensor) -> Tensor:
@@ -41,6 +44,17 @@ def reach(window: Window, count: Dim) -> Dim:
     return (count - 1) * window.stride + (window.kernel - 1) * window.dilation + 1
 
 
+def _padding(window: Window) -> tuple[Dim, Dim]:
+    """How far the windows reach before the data, and after it."""
+    after = reach(window, window.count) - window.before - window.size
+    return dims.maximum(window.before, 0), dims.maximum(after, 0)
+
+
+def _is_below(cell: Value, size: Int) -> Value:
+    """And not negative."""
+    return cell.cast("uint64") < cell.code.unify(size)[0].cast("uint64")
+
+
 def padded(plan: Plan, data: Tensor, axis: int, widths: tuple[Dim, Dim], filler: Any) -> Tensor:
     if widths == (0, 0):
         return data
@@ -51,16 +65,27 @@ def padded(plan: Plan, data: Tensor, axis: int, widths: tuple[Dim, Dim], filler:
 
 def covered(plan: Plan, data: Tensor, axis: int, window: Window, filler: Any) -> tuple[Tensor, Dim]:
     """The data with the padding that the windows reach, and where the first of them starts."""
-    before = dims.maximum(window.before, 0)
-    after = dims.maximum(reach(window, window.count) - window.before - window.size, 0)
-    return padded(plan, data, axis, (before, after), filler), before - window.before
+    widths = _padding(window)
+    return padded(plan, data, axis, widths, filler), widths[0] - window.before
 
 
-class Place(NamedTuple):
-    """Where some of a pixel's coordinates lead, and whether they are all in the image."""
+def piece_of(window: Window) -> int:
+    """How many neighbouring taps straight-line code handles at a time."""
+    return max(n for n in range(1, _LONGEST_PIECE + 1) if window.kernel % n == 0)
 
-    start: Pointer
-    inside: Value
+
+class Sliding(Producer):
+    """A producer of a channels-last image."""
+
+    def align(self, work: Assignment, result: Buffer) -> Assignment | None:
+        return unless_scattered(work.aligned(result, self.shape))
+
+
+def unless_scattered(work: Assignment | None) -> Assignment | None:
+    """Writing many channels far apart is slower than storing them together and transposing."""
+    if work is None or min(typical(work.shape[-1]), typical(work.target.strides[-1])) >= _FAR:
+        return None
+    return work
 
 
 @dataclass(frozen=True)
@@ -80,29 +105,33 @@ class Image:
             fillers = plan.dense(Tensor.full((channels,), filler, data.dtype)).load.buffer
         return Image(plan.with_unit_stride(data), windows, fillers)
 
-    def origin(self, kernel: Kernel, batch: Int) -> Place:
-        return Place(kernel.element(self.data.load, [batch]), kernel.constant(True, "bool"))
+    def list_taps(
+        self, kernel: Kernel, position: Sequence[Int], table: Pointer, cells: Sequence[int] = ()
+    ) -> None:
+        """Fill a table of int64s with the addresses of the window at a position of the result.
 
-    def moved(self, kernel: Kernel, place: Place, axis: int, at: Int) -> Place:
-        """Add a coordinate along a spatial axis, which counts from the start of the padding."""
-        window = self.windows[axis]
-        (cell,) = kernel.unify(at - kernel.size(window.before))
-        inside = (cell >= 0) & (cell < kernel.size(window.size))
-        start = place.start + cell * kernel.size(self.data.strides[axis + 1])
-        return Place(start, place.inside & inside)
-
-    def address(self, kernel: Kernel, place: Place) -> Value:
-        """Of the pixel's channels or of the fillers, as an int64."""
-        chosen = place.inside.select(place.start.address, kernel.address(self.fillers).address)
-        return kernel.assign("int64", 1, f"ptrtoint {chosen} to i64")
-
-    @contextmanager
-    def taps(self, kernel: Kernel, position: Sequence[Int]) -> Iterator[tuple[Int, Place]]:
-        """Loop over the window at a result's position, along the axes that the position has."""
-        place, number = self.origin(kernel, position[0]), 0
+        Given `cells`, it lists the pixels that lie so far along the row from the start of each
+        piece, instead of the piece's own taps.
+        """
+        last, piece = self.windows[-1], piece_of(self.windows[-1])
+        cells = cells or range(0, piece * last.dilation, last.dilation)
+        address = kernel.element(self.data.load, position[:1]).as_integer()
+        inside, number = kernel.constant(True, "bool"), 0
         with ExitStack() as loops:
-            for axis, (at, window) in enumerate(zip(position[1:], self.windows)):
-                tap = loops.enter_context(kernel.loop(0, window.kernel))
-                place = self.moved(kernel, place, axis, tap * window.dilation + at * window.stride)
-                number = tap + number * window.kernel
-            yield number, place
+            for axis, (at, window) in enumerate(zip(position[1:], self.windows), 1):
+                is_last = axis == len(self.windows)
+                step, offsets = (piece, kernel.vector(cells)) if is_last else (1, 0)
+                index = loops.enter_context(kernel.loop(0, window.kernel // step))
+                number = index + number * (window.kernel // step)
+                cell = (
+                    index * (step * window.dilation)
+                    + at * window.stride
+                    - kernel.size(window.before)
+                )
+                stride = kernel.size(self.data.strides[axis] * self.fillers.itemsize)
+                address = address + cell * stride + offsets * stride
+                if _padding(window) != (0, 0) or cells[-1] >= piece * last.dilation:
+                    inside &= _is_below(cell + offsets, kernel.size(window.size))
+            fillers = kernel.address(self.fillers).as_integer()
+            chosen = inside.splat(len(cells)).select(address, fillers)
+            (table + number * len(cells)).store(chosen)

@@ -19,14 +19,14 @@ from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Kernel, derive
-from xrelay.targets.native.kernels.images import Image
+from xrelay.targets.native.kernels.images import Image, Sliding
 from xrelay.targets.native.kernels.loops import ceildiv, part
 from xrelay.targets.native.kernels.tiles import Epilogue, Tile, row_tiles
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
-from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.run.caches import level2_bytes
 from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
@@ -220,7 +220,7 @@ def choose_blocks(patches: int, panels: int, patch_bytes: int, threads: int) -> 
 
 
 @dataclass
-class Winograd(Producer):
+class Winograd(Sliding):
     """Channels-last `data` with constant `weights` of [3, 3, inputs, outputs]."""
 
     data: Tensor
@@ -293,8 +293,7 @@ class Winograd(Producer):
 
     def _addresses(self, kernel: Kernel, image: Image, patch: Int) -> Pointer:
         table = kernel.stack("int64", self.points)
-        with image.taps(kernel, kernel.unravel(patch, self.grid)) as (number, place):
-            (table + number).store(image.address(kernel, place))
+        image.list_taps(kernel, kernel.unravel(patch, self.grid), table)
         return table
 
     def _finish(

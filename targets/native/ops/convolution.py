@@ -19,18 +19,26 @@ from xrelay.dialects.types import tensor_type
 from xrelay.targets.native.kernels.bfloat16 import bf16_convolution
 from xrelay.targets.native.kernels.channelwise import fold_windows
 from xrelay.targets.native.kernels.convolution import Convolution, deepest_piece
-from xrelay.targets.native.kernels.images import channels_first, channels_last, covered, positions
+from xrelay.targets.native.kernels.images import (
+    Sliding,
+    channels_first,
+    channels_last,
+    covered,
+    positions,
+)
 from xrelay.targets.native.kernels.tiles import Tile
 from xrelay.targets.native.kernels.winograd import Winograd, best_side
 from xrelay.targets.native.llvm.values import BITS
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.ops.matmul import mixes_floats, product
-from xrelay.targets.native.ops.reductions import SUM
-from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.ops.reductions import SUM, folded
+from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype
-from xrelay.targets.native.tensors import Assignment, Tensor, inverse
+from xrelay.targets.native.tensors import Assignment, Tensor, inverse, typical
 
 _FEW_CHANNELS = 8
+_FEW_OUTPUTS = 4
+_MANY_PIXELS = 64
 _MOST_PHASES = 64
 
 
@@ -40,19 +48,11 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
     shape, known = (*positions(data, windows), groups * outputs), weights.array
     if 0 in (*shape, *weights.shape):
         return Tensor.full(shape, 0, data.dtype)
-    if inputs == outputs == 1:
-        factors = weights.transpose((*range(1, weights.rank), 0))
-        factors = _reshaped(plan, factors, (dims.product(taps), groups))
-        return fold_windows(plan, data, windows, SUM, factors)
-    pointwise = all(
-        w.kernel == w.stride == 1 and (w.before, w.count) == (0, w.size) for w in windows
-    )
-    # A product takes its panels whole, which suits those that leave room in the cache.
-    is_deep = dims.proves_le(
-        2 * deepest_piece(Tile.fitting(plan.cpu, data.dtype, outputs)) + 1, inputs
-    )
-    if groups == 1 and pointwise and not (is_deep and dims.product(shape[1:-1]) != 1):
-        return product(plan, data, weights.reshape((inputs, outputs)), shape[:-2])
+    if groups == 1 and _is_product(plan, weights, windows):
+        return _pointwise(plan, data, weights.reshape((inputs, outputs)))
+    is_depthwise = groups != 1 and inputs == 1 and dims.proves_le(outputs, _FEW_OUTPUTS)
+    if is_depthwise or groups == outputs == 1:
+        return _by_channel(plan, data, weights, windows)
     if rounded := bf16_convolution(plan, data, weights, windows):
         return rounded
     if groups != 1:
@@ -63,6 +63,37 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
     elif known is not None and (side := best_side(plan.cpu, windows, known)):
         return plan.pending(Winograd(data, weights.reshape(known.shape[1:]), windows, side, shape))
     return plan.pending(Convolution(data, weights, windows, shape, data.dtype))
+
+
+def _is_product(plan: Plan, weights: Tensor, windows: Sequence[Window]) -> bool:
+    """A product takes its panels whole, so deep ones that many pixels use are not left to it."""
+    if any((w.kernel, w.stride, w.before, w.count) != (1, 1, 0, w.size) for w in windows):
+        return False
+    inputs, outputs = weights.shape[-2:]
+    deepest = 2 * deepest_piece(Tile.fitting(plan.cpu, weights.dtype, outputs))
+    return typical(inputs) <= deepest or all(window.size == 1 for window in windows)
+
+
+def _pointwise(plan: Plan, data: Tensor, matrix: Tensor) -> Tensor:
+    """Data that is channels-first stays so, as the right operand."""
+    batch, *sizes, inputs = data.shape
+    pixels = dims.product(sizes)
+    planes = channels_first(data).try_reshape((batch, inputs, pixels))
+    if planes and planes.is_dense and typical(pixels) >= _MANY_PIXELS and plan.precision == "fp32":
+        result = product(plan, matrix.swapped(), planes, (batch,))
+        return channels_last(result.reshape((batch, matrix.shape[1], *sizes)))
+    return product(plan, data, matrix, data.shape[:-2])
+
+
+def _by_channel(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Too few outputs to fill a tile: each input meets each of its own, and they are summed after."""
+    groups, *taps, inputs, outputs = weights.shape
+    channels = groups * inputs * outputs
+    factors = weights.transpose((*range(1, len(taps) + 1), 0, len(taps) + 1, len(taps) + 2))
+    factors = _reshaped(plan, factors, (dims.product(taps), channels))
+    data = plan.reshape(data.insert_axes(data.rank, (outputs,)), (*data.shape[:-1], channels))
+    result = fold_windows(plan, data, windows, SUM, factors)
+    return result if inputs == 1 else folded(plan, result, (result.rank - 1,), SUM)
 
 
 def _reshaped(plan: Plan, weights: Tensor, shape: Any) -> Tensor:
@@ -85,7 +116,7 @@ def _with_rows_as_taps(
 
 
 @dataclass
-class Phases(Producer):
+class Phases(Sliding):
     """A transposed convolution, whose `windows` move over the result.
 
     Result cells that are whole strides apart meet the same taps. Each such *phase* is an ordinary
