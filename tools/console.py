@@ -1,5 +1,6 @@
 """What both programs do at the terminal: errors, and progress."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -10,6 +11,8 @@ from xrelay.dialects.errors import Error
 
 def run_program(name: str, program: Callable[[], int | None]) -> int:
     """The exit status. A user's error is one message and status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
     try:
         status = program()
         sys.stdout.flush()
