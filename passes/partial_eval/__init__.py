@@ -4,6 +4,7 @@
    ops, takes known branches, unfolds calls and keeps a store of the references.
 2. Each function that is still called gets a residual body too, for unknown arguments.
 3. A pattern puts the new bodies in place. Rules then reduce what is left and remove dead writes.
+4. A constant that is all that a parameter ever gets moves into its function.
 """
 
 import sys
@@ -21,11 +22,13 @@ from xrelay.dialects.language import building
 from xrelay.dialects.limits import nesting_room
 from xrelay.dialects.rules import decide
 from xrelay.passes.partial_eval.cleanup import clean_up
+from xrelay.passes.partial_eval.constant_parameters import bind_constant_parameters
 from xrelay.passes.partial_eval.evaluator import Abandoned, Evaluator
 from xrelay.passes.partial_eval.source import Source, is_opaque, op_count
 from xrelay.passes.partial_eval.tasks import complete
 from xrelay.passes.partial_eval.unfolding import Budget, GaveUp, Unfolder
 from xrelay.passes.rewriting import RelayPass, paused_collector
+from xrelay.passes.simplify.dead_code import remove_dead_code
 
 __all__ = ["Budget", "GaveUp", "PartialEval", "partial_eval"]
 
@@ -60,6 +63,8 @@ def partial_eval(module: ModuleOp, budget: Budget | None = None) -> list[GaveUp]
         walker = PatternRewriteWalker(pattern, walk_regions_first=True, apply_recursively=False)
         walker.rewrite_module(module)
         clean_up(module)
+        if bind_constant_parameters(module):
+            remove_dead_code(module)
     return list(dict.fromkeys(unfolder.gave_up))
 
 

@@ -1,8 +1,11 @@
 """The walk: runs each op whose operands are known well enough, and emits the rest."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
@@ -11,7 +14,7 @@ from xrelay.dialects.base import RelayOp
 from xrelay.dialects.builder import learn_locals, restate_guard
 from xrelay.dialects.call import CallOp, Instance
 from xrelay.dialects.core import ConstantOp, GuardOp, IfOp, YieldOp, constant_array, yielded_types
-from xrelay.dialects.dtypes import FLOAT
+from xrelay.dialects.dtypes import FLOAT, numpy_dtype
 from xrelay.dialects.errors import Error, error_at
 from xrelay.dialects.functions import returned
 from xrelay.dialects.language import (
@@ -32,14 +35,16 @@ from xrelay.dialects.language import (
 )
 from xrelay.dialects.language.ascription import can_open, required_dims
 from xrelay.dialects.language.patterns import TUPLE, bound_types
+from xrelay.dialects.ops.likeness import FilledLike
 from xrelay.dialects.rules import simplify_condition
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import TensorType, TupleType, parts_of, tensor_type
 from xrelay.passes.folding import fold
+from xrelay.passes.partial_eval.joins import Join, common_value
 from xrelay.passes.partial_eval.reification import Reifier
 from xrelay.passes.partial_eval.residual import Residual
 from xrelay.passes.partial_eval.source import Source, is_opaque
-from xrelay.passes.partial_eval.store import Reference, Store
+from xrelay.passes.partial_eval.store import Store
 from xrelay.passes.partial_eval.tasks import Task
 from xrelay.passes.partial_eval.unfolding import Refusal, Unfolder, Unfolding
 from xrelay.passes.partial_eval.values import (
@@ -50,7 +55,6 @@ from xrelay.passes.partial_eval.values import (
     Joined,
     Scope,
     Value,
-    common_value,
     next_serial,
 )
 from xrelay.passes.reductions import Arm, Form, possible_arms
@@ -175,6 +179,8 @@ class Evaluator:
     # Tensors and other values
 
     def _tensor_op(self, op: TensorOp, args: Values, scope: Scope) -> Task[Values]:
+        if isinstance(op.spec, FilledLike):
+            args = (_blank(args[0]), *args[1:])
         constants = [arg for arg in args if isinstance(arg, Constant)]
         all_known = len(constants) == len(args)
         if all_known and not op.mentioned_symbols and (results := self._fold(op, constants)):
@@ -265,6 +271,7 @@ class Evaluator:
         arms = possible_arms(op, subject, self._look)
         if arms and arms[0].certain:
             self.unfolder.matches += isinstance(op, MatchOp) and isinstance(subject, Aggregate)
+            self.unfolder.tests += isinstance(op, IfOp)
             return (yield self._body(arms[0].block, arms[0].args, scope))
         (value,) = yield self._operands(op.args, scope)
         if isinstance(op, IfOp):
@@ -279,17 +286,22 @@ class Evaluator:
         self.builder.place(new)
         self._charge()
         store, serial = self.context.store, next_serial()
-        version, results, changes, deferred = store.version, [], [], _can_defer_result(op)
+        version, results, changes, deferred = store.version, [], [], _can_defer_results(op)
         for arm, region in zip(arms, new.regions):
             results.append((yield self._arm(op, arm, region.block, scope, deferred)))
             changes.append(store.roll_back(version))
         self.builder.settle(new)
-        self._join_stores(new, op, changes, serial)
-        if deferred:
-            options = [each for (each,) in results]
-            joined = Joined(scope.instance.apply(op.results[0].type), new, op, options)
-            return (common_value(options) or joined,)
-        return [common_value(each) or result for result, *each in zip(new.results, *results)]
+        join = Join(self.source.module, new, op, self.residual.here())
+        join.stores(store, changes, serial)
+        if not deferred:
+            return [common_value(each) or result for result, *each in zip(new.results, *results)]
+        values: list[Value] = []
+        for written, *options in zip(op.result_types, *results):
+            value = join.value(scope.instance.apply(written), options)
+            if isinstance(value, Joined) and not _may_wait(value.type):
+                (value,) = yield self._as_they_are([value])
+            values.append(value)
+        return values
 
     def _arm(
         self, op: Operation, arm: Arm, block: Block, scope: Scope, deferred: bool
@@ -303,25 +315,6 @@ class Evaluator:
             self.builder.place(YieldOp.create(operands=operands))
         self.context.depth -= 1
         return results
-
-    def _join_stores(
-        self,
-        new: Operation,
-        op: Operation,
-        changes: Sequence[dict[Reference, Value | None]],
-        serial: int,
-    ) -> None:
-        store = self.context.store
-        for reference in dict.fromkeys(each for arm in changes for each in arm):
-            if isinstance(reference, Cell) and reference.serial > serial:
-                continue  # it was made inside an arm
-            options = [arm.get(reference, store.get(reference)) for arm in changes]
-            contents = common_value(options)
-            if contents is None and isinstance(reference, Cell) and reference.residual is None:
-                assert isinstance(reference.type, RefType)
-                known = [option for option in options if option is not None]
-                contents = Joined(reference.type.contents, new, op, known)
-            store.put(reference, contents)
 
     # Calls
 
@@ -391,13 +384,29 @@ def _fork(scope: Scope, active: Mapping[object, Unfolding]) -> Scope:
     )
 
 
-def _can_defer_result(op: IfOp | MatchOp) -> bool:
-    """Whether a branch gives `()`, or what would make cells escape even if nothing used it."""
+def _can_defer_results(op: IfOp | MatchOp) -> bool:
+    """Whether a branch gives more than tensors, and each arm gives exactly its types."""
     types = op.result_types
-    if len(types) != 1 or any(tuple(yielded_types(each.block)) != types for each in op.regions):
-        return False
-    stateful = any(isinstance(part, FnType | RefType) for part in parts_of(types))
-    return stateful or types[0] == TupleType.of(())
+    same = all(tuple(yielded_types(region.block)) == types for region in op.regions)
+    return same and not all(isinstance(each, TensorType) for each in types)
+
+
+def _may_wait(target: Attribute) -> bool:
+    """Whether a result is `()`, or what would make cells escape even if nothing used it."""
+    stateful = any(isinstance(part, FnType | RefType) for part in parts_of((target,)))
+    return stateful or target == TupleType.of(())
+
+
+def _blank(value: Value) -> Value:
+    """For an op that reads only its type, a tensor of static shape is as good as known."""
+    found: Any = value.type
+    if (
+        isinstance(value, Constant)
+        or not dims.is_static(found.shape)
+        or math.prod(filter(None, found.shape)) >= 2**31
+    ):
+        return value
+    return Constant(np.broadcast_to(np.zeros((), numpy_dtype(found.dtype)), found.shape))
 
 
 def _coerced_type(written: Attribute, scope: Scope) -> Attribute | None:

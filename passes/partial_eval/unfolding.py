@@ -1,8 +1,9 @@
 """Decides which calls are unfolded, so that evaluation stops and the code stays bounded.
 
 A call of a function that is not being unfolded is unfolded. A recursive call is unfolded if no
-run-time test lies between it and the previous one, or if it descends into known data. Where
-recursion must stop, the unfolding that led nowhere is undone, and its call stays.
+run-time test lies between it and the previous one, or if it descends into known data. If a known
+test lies between them too, it may be a counted loop with an early exit, and is unfolded on trial.
+Where recursion must stop, the unfolding that led nowhere is undone, and its call stays.
 """
 
 import math
@@ -24,8 +25,10 @@ DEEPEST = 64
 """No call is unfolded inside more residual branches and closures than this."""
 LARGEST_TYPE = 1000
 """The most parts in the type arguments of an unfolding."""
-ATTEMPTS = 3
-"""After the steps have run out this many times, nothing more is unfolded."""
+TRIAL_SHARE = 5
+"""A loop that is unfolded on trial may make `max_ops` divided by this."""
+LEAST_SHARE = 128
+"""Each time that the steps run out, half as many are given, down to `max_steps` divided by this."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,14 @@ class Unfolding:
     ages: Sequence[float]
     """For each argument, the least serial of known data that it has had."""
     matches: int
+    tests: int
     ops: int
     landmark: object = None
     """The state of an earlier call of the chain, to which an endless recursion comes back."""
     count: int = 1
     recurs: bool = False
+    trial: "Unfolding | None" = None
+    """The first call of the loop, if this one is unfolded on trial."""
 
 
 class Refusal(Exception):
@@ -84,8 +90,11 @@ class Unfolder:
     elements: int = 0
     matches: int = 0
     """The number of matches that known data has decided."""
+    tests: int = 0
+    """Likewise of `if`s."""
     gave_up: list[GaveUp] = field(default_factory=list)
-    _attempts: int = ATTEMPTS
+    _share: int = 1
+    _failed_trials: set[Operation | None] = field(default_factory=set)
     _too_costly: dict[Operation | None, str] = field(default_factory=dict)
 
     def note(self, op: Operation, reason: str, what: str | None = None) -> None:
@@ -94,7 +103,8 @@ class Unfolder:
 
     def residual_body(self, code: Operation, count: int, depth: int) -> dict[object, Unfolding]:
         """The entry for a body that is evaluated on `count` unknown arguments."""
-        return {(code,): Unfolding((code,), None, depth, [math.inf] * count, self.matches, 0)}
+        ages = [math.inf] * count
+        return {(code,): Unfolding((code,), None, depth, ages, self.matches, self.tests, 0)}
 
     def begin(
         self,
@@ -110,20 +120,19 @@ class Unfolder:
         """Start an unfolding, or raise `Refusal`. `live` are those that can still be undone."""
         # `map` inside the function that it maps is another use of it, and no recursion.
         key = (code, *(a.code for a in args if isinstance(a, Closure) and a.code is not code))
-        new = Unfolding(key, call, depth, [_age(arg) for arg in args], self.matches, self.ops)
+        ages = [_age(arg) for arg in args]
+        new = Unfolding(key, call, depth, ages, self.matches, self.tests, self.ops)
         state = (store_version, *map(_known_part, args))
         new.landmark, previous = state, active.get(key)
         if previous is not None and previous.depth != depth:
             if not any(age < least for age, least in zip(new.ages, previous.ages)):
-                useless = previous.matches == self.matches and previous in reversed(live)
-                reason = "its recursion depends on run-time values"
-                raise Refusal(reason, previous if useless else None)
+                new.trial = self._trial(new, previous, live)
             new.ages = list(map(min, new.ages, previous.ages))
         elif previous is not None:
             if state == previous.landmark:
                 chain = (each for each in live if (each.key, each.depth) == (key, depth))
                 raise Refusal("its recursion does not end", next(chain, None))
-            new.count = previous.count + 1
+            new.count, new.trial = previous.count + 1, previous.trial
             if new.count.bit_count() > 1:  # Brent's way to find a cycle
                 new.landmark = previous.landmark
         if previous is not None:
@@ -133,14 +142,30 @@ class Unfolder:
         if depth >= DEEPEST:
             raise Refusal(f"it is inside {DEEPEST} branches")
         if self.steps >= self.budget.max_steps + self.size:
-            self._attempts -= 1
-            if self._attempts > 0:
-                self.steps = 0
+            self._share = min(2 * self._share, LEAST_SHARE)
+            self.steps = self.size + self.budget.max_steps - self.budget.max_steps // self._share
             self._refuse(call, live, f"unfolding takes more than max_steps={self.budget.max_steps}")
         if any(True for _ in islice(parts_of(instance.variables.values()), LARGEST_TYPE, None)):
             self._refuse(call, live, "its type arguments keep growing")
         self.check_code(call, live)
         return new
+
+    def _trial(self, new: Unfolding, previous: Unfolding, live: Sequence[Unfolding]) -> Unfolding:
+        """The first call of a loop that may go on behind a run-time test, or a `Refusal`."""
+        reason, first = "its recursion depends on run-time values", previous.trial or previous
+        if previous.matches != self.matches or previous not in reversed(live):
+            raise Refusal(reason)
+        if (
+            previous.tests == self.tests
+            or previous.landmark == new.landmark
+            or first.call in self._failed_trials
+            or new.depth >= DEEPEST
+            or self.ops - first.ops > self.budget.max_ops // TRIAL_SHARE
+        ):
+            if previous.trial:
+                self._failed_trials.add(first.call)
+            raise Refusal(reason, first)
+        return first
 
     def check_code(self, call: Operation, live: Sequence[Unfolding]) -> None:
         """Code is made on the way into a recursion and on the way out, so both ends check it."""

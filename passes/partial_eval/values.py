@@ -96,15 +96,3 @@ class Scope:
     instance: Instance
     active: Mapping[object, Unfolding]
     """The latest unfolding of each function on the way here."""
-
-
-def common_value(options: Sequence[Value | None]) -> Value | None:
-    """What all the arms of a branch agree on. It is then in scope outside them."""
-    first = options[0]
-    if isinstance(first, Constant):
-        agree = all(
-            isinstance(each, Constant) and each.weights == first.weights for each in options
-        )
-    else:
-        agree = len(options) > 1 and all(each is first for each in options)
-    return first if agree else None

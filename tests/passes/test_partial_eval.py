@@ -353,3 +353,69 @@ def test_the_reductions_work_alone_as_rewrite_patterns():
     xrelay.apply(module, "dce")
     verify(module)
     assert op_counts(module) == {"exp": 1}
+
+
+EARLY_EXIT = """
+def @loop(%i: int32, %x: int32) -> int32 {
+  if (%i == BOUND) { %x } else { if (%x > 50) { %i } else { @loop(%i + 1, %x * 2) } }
+}
+def @main(%x: int32) { @loop(0, %x) }
+"""
+
+
+def test_counted_loop_with_an_early_exit_unrolls():
+    module, report = evaluated(EARLY_EXIT.replace("BOUND", "5"), (1,), (7,), (99,))
+    assert op_counts(module) == {"greater": 5, "if": 5, "multiply": 5}
+    assert report == []
+
+
+def test_long_loop_with_an_early_exit_stays_whole():
+    module, report = evaluated(EARLY_EXIT.replace("BOUND", "500"), (1,), (0,))
+    assert op_counts(module)["multiply"] == 1
+    assert set(report) == {"its recursion depends on run-time values"}
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "if (%c) { Some((%x, ref(1))) } else { Some((%x * 2, %r)) }",
+        "let %o = ref(Some((%x, %r))); if (%c) { ref_write(%o, Some((5, %r))) } else { () };"
+        "ref_read(%o)",
+    ],
+    ids=["result", "reference"],
+)
+def test_constructor_that_all_arms_give_stays_known(choice):
+    text = (
+        f"def @main(%c: bool, %x: int32) {{ let %r = ref(10); match ({{ {choice} }}) {{"
+        "Some((%y, %s)) => { ref_write(%s, ref_read(%s) + %y); ref_read(%r) }, None => 0 } }"
+    )
+    module, _ = evaluated(text, (True, 3), (False, 3))
+    assert op_counts(module).keys().isdisjoint({"match", "construct", "tuple"})
+
+
+def test_ones_like_of_a_static_shape_is_a_constant():
+    text = "def @main(%x: Tensor[(3), float32]) { %x * (ones_like(%x) + ones_like(%x)) }"
+    module, _ = evaluated(text, (floats(3),))
+    assert op_counts(module) == {"multiply": 1}
+
+
+@pytest.mark.parametrize(("passed_on", "parameters"), [("%a, %b", 2), ("%b, %a", 4)])
+def test_weights_that_a_loop_passes_on_move_into_it(passed_on, parameters):
+    text = f"""
+    def @loop(%i: int32, %x: V, %a: V, %b: V) -> V {{
+      if (%i == 0) {{ %x }} else {{ @loop(%i - 1, %x * %a + %b, {passed_on}) }}
+    }}
+    def @main(%n: int32, %x: V) {{
+      @loop(%n, %x, full(2f, shape=[3], dtype="float32"), ones(shape=[3], dtype="float32"))
+    }}"""
+    module, _ = evaluated(text.replace("V", "Tensor[(3), float32]"), (3, floats(3)))
+    assert len(next(functions(module)).args) == parameters
+
+
+def test_endless_loops_do_not_stop_other_calls_from_unfolding():
+    text = """
+    def @up(%n: int32) -> int32 { @up(%n + 1) }
+    def @square(%n: int32) { %n * %n }
+    def @main(%c: bool) { if (%c) { @up(0) + @up(1) + @up(2) + @up(3) } else { @square(9) } }"""
+    module, _ = evaluated(text, (False,), max_steps=500)
+    assert "multiply" not in op_counts(module)
