@@ -1,6 +1,7 @@
 """Convolutions, pools and resizing on the native target, against the interpreter."""
 
 import dataclasses
+import functools
 import random
 
 import numpy as np
@@ -68,6 +69,8 @@ def test_random_convolutions(seed):
             (4, 1, 2),
             (3, 1, 1),
             (21, 1, 1),
+            (5, 4, 4),
+            (3, 8, 8),
         ]
     )
     layout = choose(["NC" + letters, f"N{letters}C"])
@@ -128,6 +131,22 @@ def test_winograd_keeps_infinities_where_they_belong(size, inputs, outputs, padd
     arrays = [floats(batch, inputs, *each) for each in sizes for batch in (0, 1, 5)]
     exe = check(module, *([each] for each in arrays), *([spoilt(each)] for each in arrays))
     assert "winograd" in families(exe)
+
+
+@pytest.mark.parametrize(("dilation", "padding"), [(2, 2), ((1, 3), (0, 1, 2, 5))])
+def test_winograd_with_dilation(dilation, padding):
+    weight = floats(32, 32, 3, 3)
+    layer = functools.partial(nn.conv2d, dilation=dilation, padding=padding)
+    module = trace(lambda x: nn.relu(layer(x, weight)), (2, 32, "h", "w"))
+    exe = check(module, [floats(2, 32, 1, 1)], [spoilt(floats(2, 32, 21, 14))])
+    assert "winograd" in families(exe)
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 32), (1, 37, 19), ("n", "c", "w")])
+def test_transposes_in_registers(shape):
+    module = trace(lambda x: nn.relu(relay.transpose(x, (0, 2, 1))), shape)
+    sizes = [(3, 1, 1), (2, 50, 131), (1, 0, 3)] if "n" in shape else [shape]
+    check(module, *([floats(*each)] for each in sizes))
 
 
 def test_winograd_with_sums_that_overflow_only_in_its_transforms():

@@ -60,10 +60,12 @@ class Channelwise(Sliding):
     weights: Tensor | None
     shape: Shape
     dtype: str
+    group: int = 1
+    """So many channels mix, and each tap has a row of weights for each. They share a vector."""
 
     @cached_property
     def _uses(self) -> dict[int, list[tuple[int, int]]]:
-        """For each pixel under a piece, by its distance along the row: neighbours and their taps."""
+        """For each distance along the row, the neighbours and taps that meet the pixel there."""
         last, uses = self.windows[-1], {}
         for neighbour, tap in itertools.product(range(_NEIGHBOURS), range(piece_of(last))):
             cell = neighbour * last.stride + tap * last.dilation
@@ -84,7 +86,7 @@ class Channelwise(Sliding):
         row = dims.ceildiv(channels, lanes) * lanes
         sums, stride = kernel.scratch(self.dtype, _NEIGHBOURS * row), kernel.size(row)
         identity = kernel.constant(self.fold.identity, self.dtype, lanes)
-        share = Share(plan, kernel, tuple(outer), width, channels * (taps + 4))
+        share = Share(plan, kernel, tuple(outer), width, channels * (taps * self.group + 4))
         with share.rows() as (position, span), kernel.loop(*span, _NEIGHBOURS) as first:
             image.list_taps(kernel, [*position, first], table, list(self._uses))
             for cursor in Cursor(kernel, [0, 0]).sweep((), 1, channels, lanes):
@@ -96,7 +98,7 @@ class Channelwise(Sliding):
             pixel = first + kernel.dot(position, dense_strides((*outer, width)))
             taken = (span[1] - first).at_most(_NEIGHBOURS)
             epilogue.apply(kernel, pixel, taken, 0, _ALL_CHANNELS, (sums, stride))
-        family, flops = ("depthwise", 2 * taps) if weights else ("pool", taps)
+        family, flops = ("depthwise", 2 * taps * self.group) if weights else ("pool", taps)
         plan.launch(kernel, share.tasks, family, flops * dims.product(self.shape))
 
     def _fold_piece(
@@ -107,16 +109,18 @@ class Channelwise(Sliding):
         weights: Tensor | None,
         totals: Sequence[Variable],
     ) -> None:
-        length = piece_of(self.windows[-1])
-        at_taps = (cursor.moved(0, piece * length + tap) for tap in range(length))
-        factors = [each.vector(weights.node) for each in at_taps] if weights else []
-        for index, uses in enumerate(self._uses.values()):
-            address = (table + (piece * len(self._uses) + index)).load()
-            pixel = cursor.kernel.pointer(address, self.dtype) + cursor.position[-1]
-            value = pixel.load(cursor.lanes, cursor.mask)
-            for neighbour, tap in uses:
-                total = totals[neighbour]
-                if factors:
-                    total.value = value.multiply_add(factors[tap], total.value)
-                else:
-                    total.value = self.fold.combine(total.value, value)
+        length, group = piece_of(self.windows[-1]), self.group
+        for member in range(group):
+            rows = ((piece * length + tap) * group + member for tap in range(length))
+            factors = [cursor.moved(0, row).vector(weights.node) for row in rows] if weights else []
+            picks = [lane - lane % group + member for lane in range(cursor.lanes)]
+            for index, uses in enumerate(self._uses.values()):
+                address = (table + (piece * len(self._uses) + index)).load()
+                pixel = cursor.kernel.pointer(address, self.dtype) + cursor.position[-1]
+                value = pixel.load(cursor.lanes, cursor.mask).shuffle(picks)
+                for neighbour, tap in uses:
+                    total = totals[neighbour]
+                    if factors:
+                        total.value = value.multiply_add(factors[tap], total.value)
+                    else:
+                        total.value = self.fold.combine(total.value, value)

@@ -4,7 +4,8 @@ Nothing is copied to pad an image. A kernel asks for the address of a pixel, and
 the image it is given the address of a row of fillers.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -86,6 +87,37 @@ def unless_scattered(work: Assignment | None) -> Assignment | None:
     if work is None or min(typical(work.shape[-1]), typical(work.target.strides[-1])) >= _FAR:
         return None
     return work
+
+
+@dataclass
+class _Interleaved(Sliding):
+    parts: Mapping[tuple[int, ...], Tensor]
+    steps: Sequence[int]
+    shape: Shape
+    dtype: str
+
+    def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
+        plan.fill(work.value.node, but=[result])
+        for phase, part in self.parts.items():
+            piece = work
+            for axis, (start, step) in enumerate(zip(phase, self.steps), 1):
+                piece = piece.slice(axis, start, part.shape[axis], step)
+            if (read := piece.read_of(result)) is not None:
+                plan.assign(piece.substitute({read: part.node}))
+
+
+def interleaved(
+    plan: Plan,
+    part: Callable[[Sequence[int]], Tensor],
+    steps: Sequence[int],
+    shape: Shape,
+    dtype: str,
+) -> Tensor:
+    """An image from its *phases*: `part` gives the cells that are whole steps from a first one."""
+    parts = {phase: part(phase) for phase in itertools.product(*map(range, steps))}
+    if len(parts) == 1:
+        return next(iter(parts.values()))
+    return plan.pending(_Interleaved(parts, steps, shape, dtype))
 
 
 @dataclass(frozen=True)

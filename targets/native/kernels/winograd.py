@@ -42,8 +42,11 @@ _FETCH_BYTES_PER_CYCLE = 4
 """What one core can expect from main memory."""
 
 
-def best_side(cpu: Cpu, windows: Sequence[Window], weights: Array) -> int | None:
-    """The side of the patches that take the fewest cycles on one image. None if direct is best."""
+def best_side(cpu: Cpu, windows: Sequence[Window], weights: Array, speed: int) -> int | None:
+    """The side of the patches that take the fewest cycles on one image. None if direct is best.
+
+    `speed` is that of the direct kernel, in multiples of float32's.
+    """
     steps = [(w.kernel, w.stride, w.dilation) for w in windows]
     if steps != [(3, 1, 1)] * 2 or weights.dtype != np.float32:
         return None
@@ -56,7 +59,7 @@ def best_side(cpu: Cpu, windows: Sequence[Window], weights: Array) -> int | None
         fetching = points * inputs * outputs * 4 / _FETCH_BYTES_PER_CYCLE
         vectors = ceildiv(inputs, cpu.lanes) + ceildiv(outputs, cpu.lanes)
         transforms = patches * points * (vectors * 5 + 8) if side > 1 else 0
-        return max(products, fetching) + transforms
+        return (max(products, fetching) + transforms) / (speed if side == 1 else 1)
 
     best = min((1, *_PAIRS), key=cycles)
     return best if best > 1 else None

@@ -1,9 +1,7 @@
 """Convolutions, and the choice of a kernel for each."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,25 +14,24 @@ from xrelay.dialects.ops.windows import Window, permute
 from xrelay.dialects.rules import ShapeRules
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
-from xrelay.targets.native.kernels.bfloat16 import bf16_convolution
-from xrelay.targets.native.kernels.channelwise import fold_windows
+from xrelay.targets.native.kernels.bfloat16 import bf16_convolution, uses_bf16
+from xrelay.targets.native.kernels.channelwise import Channelwise, fold_windows
 from xrelay.targets.native.kernels.convolution import Convolution, deepest_piece
 from xrelay.targets.native.kernels.images import (
-    Sliding,
     channels_first,
     channels_last,
     covered,
+    interleaved,
     positions,
 )
 from xrelay.targets.native.kernels.tiles import Tile
 from xrelay.targets.native.kernels.winograd import Winograd, best_side
 from xrelay.targets.native.llvm.values import BITS
-from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.ops.matmul import mixes_floats, product
 from xrelay.targets.native.ops.reductions import SUM, folded
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype
-from xrelay.targets.native.tensors import Assignment, Tensor, inverse, typical
+from xrelay.targets.native.tensors import Tensor, inverse, typical
 
 _FEW_CHANNELS = 8
 _FEW_OUTPUTS = 4
@@ -45,7 +42,7 @@ _MOST_PHASES = 64
 def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
     """Channels-last `data` with `weights` of [groups, *taps, inputs, outputs]."""
     groups, *taps, inputs, outputs = weights.shape
-    shape, known = (*positions(data, windows), groups * outputs), weights.array
+    shape = (*positions(data, windows), groups * outputs)
     if 0 in (*shape, *weights.shape):
         return Tensor.full(shape, 0, data.dtype)
     if groups == 1 and _is_product(plan, weights, windows):
@@ -53,15 +50,19 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
     is_depthwise = groups != 1 and inputs == 1 and dims.proves_le(outputs, _FEW_OUTPUTS)
     if is_depthwise or groups == outputs == 1:
         return _by_channel(plan, data, weights, windows)
+    if groups != 1 and inputs == outputs and inputs in (2, 4, min(plan.cpu.lanes, 8)):
+        factors = _by_tap(plan, weights)
+        return plan.pending(
+            Channelwise(data, windows, SUM, factors, shape, data.dtype, typical(inputs))
+        )
+    is_thin = groups == 1 and dims.proves_le(inputs, _FEW_CHANNELS)
+    if groups == 1 and not is_thin and (fast := _winograd(plan, data, weights, windows, shape)):
+        return fast
     if rounded := bf16_convolution(plan, data, weights, windows):
         return rounded
-    if groups != 1:
-        return plan.pending(Convolution(data, weights, windows, shape, data.dtype))
-    if dims.proves_le(inputs, _FEW_CHANNELS) and taps[-1] != 1 and windows[-1].dilation == 1:
+    if is_thin and taps[-1] != 1 and windows[-1].dilation == 1:
         data, windows = _with_rows_as_taps(plan, data, windows)
         weights = _reshaped(plan, weights, (1, *taps[:-1], 1, taps[-1] * inputs, outputs))
-    elif known is not None and (side := best_side(plan.cpu, windows, known)):
-        return plan.pending(Winograd(data, weights.reshape(known.shape[1:]), windows, side, shape))
     return plan.pending(Convolution(data, weights, windows, shape, data.dtype))
 
 
@@ -79,21 +80,59 @@ def _pointwise(plan: Plan, data: Tensor, matrix: Tensor) -> Tensor:
     batch, *sizes, inputs = data.shape
     pixels = dims.product(sizes)
     planes = channels_first(data).try_reshape((batch, inputs, pixels))
-    if planes and planes.is_dense and typical(pixels) >= _MANY_PIXELS and plan.precision == "fp32":
+    if planes and planes.is_dense and typical(pixels) >= _MANY_PIXELS and not uses_bf16(plan):
         result = product(plan, matrix.swapped(), planes, (batch,))
         return channels_last(result.reshape((batch, matrix.shape[1], *sizes)))
     return product(plan, data, matrix, data.shape[:-2])
 
 
+def _by_tap(plan: Plan, weights: Tensor) -> Tensor:
+    """The weights as a row of all outputs for each tap and input."""
+    groups, *inner, outputs = weights.shape
+    moved = weights.transpose((*range(1, len(inner) + 1), 0, len(inner) + 1))
+    return _reshaped(plan, moved, (dims.product(inner), groups * outputs))
+
+
 def _by_channel(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Too few outputs to fill a tile: each input meets each of its own, and they are summed after."""
-    groups, *taps, inputs, outputs = weights.shape
-    channels = groups * inputs * outputs
-    factors = weights.transpose((*range(1, len(taps) + 1), 0, len(taps) + 1, len(taps) + 2))
-    factors = _reshaped(plan, factors, (dims.product(taps), channels))
+    """For outputs too few to fill a tile: each has one input, or one output sums them all."""
+    inputs, outputs = weights.shape[-2:]
+    taps, channels = dims.product(weights.shape[1:-2]), data.shape[-1] * outputs
+    factors = _by_tap(plan, weights).reshape((taps, channels))
     data = plan.reshape(data.insert_axes(data.rank, (outputs,)), (*data.shape[:-1], channels))
     result = fold_windows(plan, data, windows, SUM, factors)
     return result if inputs == 1 else folded(plan, result, (result.rank - 1,), SUM)
+
+
+def _winograd(
+    plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window], shape: Shape
+) -> Tensor | None:
+    """Cells that are whole dilations apart make an image of their own, with no dilation."""
+    steps = [window.dilation for window in windows]
+    known, befores = weights.array, [window.before for window in windows]
+    if (
+        known is None
+        or math.prod(steps) > _MOST_PHASES
+        or not (max(steps) == 1 or dims.is_static(befores))
+    ):
+        return None
+    undilated = [w._replace(dilation=1, count=dims.ceildiv(w.count, w.dilation)) for w in windows]
+    if not (side := best_side(plan.cpu, undilated, known, 2 if uses_bf16(plan) else 1)):
+        return None
+    data = plan.with_unit_stride(data)
+
+    def part(phase: Sequence[int]) -> Tensor:
+        image, thinned = data, []
+        for axis, (start, window, step) in enumerate(zip(phase, windows, steps), 1):
+            first, before = (start - window.before) % step, -((start - window.before) // step)
+            size, count = (
+                dims.ceildiv(n, step) for n in (window.size - first, window.count - start)
+            )
+            image = image.slice(axis, first, size, step)
+            thinned.append(Window(size, 3, 1, 1, before, 0, count))
+        own = (*positions(image, thinned), shape[-1])
+        return plan.pending(Winograd(image, weights.reshape(known.shape[1:]), thinned, side, own))
+
+    return interleaved(plan, part, steps, shape, data.dtype)
 
 
 def _reshaped(plan: Plan, weights: Tensor, shape: Any) -> Tensor:
@@ -115,32 +154,24 @@ def _with_rows_as_taps(
     return data, [*windows[:-1], Window(last.count, 1, 1, 1, 0, 0, last.count)]
 
 
-@dataclass
-class Phases(Sliding):
+def _spread(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
     """A transposed convolution, whose `windows` move over the result.
 
-    Result cells that are whole strides apart meet the same taps. Each such *phase* is an ordinary
+    Result cells that are whole strides apart meet the same taps. Each such phase is an ordinary
     convolution with those taps in reverse, so no zero is ever multiplied.
     """
+    data = plan.with_unit_stride(data)
 
-    data: Tensor
-    weights: Tensor
-    windows: Sequence[Window]
-    shape: Shape
-    dtype: str
+    def part(phase: Sequence[int]) -> Tensor:
+        own, gathering = weights, []
+        for axis, (start, spread) in enumerate(zip(phase, windows), 1):
+            taps, window = _phase(spread, start)
+            own = own.slice(axis, taps.start, len(taps), taps.step)
+            gathering.append(window)
+        return convolve(plan, data, own, gathering)
 
-    def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
-        plan.fill(work.value.node, but=[result])
-        data = plan.with_unit_stride(self.data)
-        for phase in itertools.product(*(range(window.stride) for window in self.windows)):
-            piece, weights, windows = work, self.weights, []
-            for axis, (start, spread) in enumerate(zip(phase, self.windows), 1):
-                taps, window = _phase(spread, start)
-                piece = piece.slice(axis, start, window.count, spread.stride)
-                weights = weights.slice(axis, taps.start, len(taps), taps.step)
-                windows.append(window)
-            if 0 not in piece.shape and (read := piece.read_of(result)) is not None:
-                plan.assign(piece.substitute({read: convolve(plan, data, weights, windows).node}))
+    shape = (data.shape[0], *(w.size for w in windows), weights.shape[0] * weights.shape[-1])
+    return interleaved(plan, part, [window.stride for window in windows], shape, data.dtype)
 
 
 def _phase(spread: Window, start: int) -> tuple[range, Window]:
@@ -214,7 +245,5 @@ def _unusual_phases(op: TensorOp) -> str | None:
     refuse=_unusual_phases,
 )
 def _transposed_convolution(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor) -> Tensor:
-    data, weight, windows = oriented(op.spec, *_widened(op, data, weight))
-    shape = (data.shape[0], *(w.size for w in windows), weight.shape[0] * weight.shape[-1])
-    result = plan.pending(Phases(data, weight, windows, shape, data.dtype))
+    result = _spread(plan, *oriented(op.spec, *_widened(op, data, weight)))
     return restored(op.spec, result).cast(result_dtype(op))

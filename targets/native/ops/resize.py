@@ -19,7 +19,6 @@ from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, apply, inverse
 
-_MOST_AXES = 3
 _ROUNDINGS = {
     "floor": ("floor", 0),
     "ceil": ("ceil", 0),
@@ -46,8 +45,8 @@ def _unusual_resize(op: TensorOp) -> str | None:
     spec, changes = _resize_of(op), _changes(op)
     if spec.method == "cubic" or spec.antialias or spec.crops:
         return "native does not resize with a cubic, with antialiasing, or to a region"
-    if spec.keep_aspect_ratio_policy != "stretch" or len(changes) > _MOST_AXES:
-        return f"native resizes at most {_MOST_AXES} axes, each by its own scale"
+    if spec.keep_aspect_ratio_policy != "stretch":
+        return "native does not keep an aspect ratio"
     if not all(isinstance(scale, float | int | None) for scale in changes.values()):
         return "native must know the scales before the program runs"
     return None if spec.method == "nearest_neighbor" else floats_only(op)
@@ -85,51 +84,39 @@ def _mixed(low: Value, high: Value, share: Value, is_unchanged: Value) -> Value:
     return is_unchanged.select(low, low * (1 - share) + high * share)
 
 
-def _resampled(
-    plan: Plan, op: TensorOp, data: Tensor, new: tuple[Dim, ...], order: list[int]
-) -> Tensor:
-    """`data` is a view, and it and the `new` shape have the op's axes in `order`."""
-    spec, strides = _resize_of(op), data.strides
-    like = Tensor.full(new, 0, "int64")
-    corners, mixes = [like], []
-    for axis, scale in ((order.index(axis), scale) for axis, scale in _changes(op).items()):
-        old, count = data.shape[axis], new[axis]
-        parameters = scale, spec.coordinate_transformation_mode
-        at = apply(
-            _coordinate,
-            Tensor.positions((count,)).cast("float64"),
-            old,
-            count,
-            parameters=parameters,
-        )
-        if spec.method == "nearest_neighbor":
-            cells = [apply(_nearest, at, parameters=(spec.rounding,))]
-        else:
-            low = apply(Value.intrinsic, at, parameters=("floor",))
-            cells, same = [low, low + 1], select(Relation(old, "==", count), int(scale is None), 0)
-            share = along(plan.stored((at - low).cast(data.dtype)), axis, like)
-            mixes.append((share, Tensor.full(new, same, "bool")))
-        steps = (apply(_clipped, cell, old - 1, dtype="int64") * strides[axis] for cell in cells)
-        offsets = [along(plan.stored(step), axis, like) for step in steps]
-        corners = [corner + offset for offset in offsets for corner in corners]
-        strides = replace_dims(strides, axis, 0)
-    index = Index.of(data.load.index.offset, strides)
-    values = [Tensor.of(new, Load.of(data.load.buffer, index, each.node)) for each in corners]
-    for mix in mixes:
-        values = [apply(_mixed, *pair, *mix) for pair in zip(values[::2], values[1::2])]
-    return values[0]
+def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: Any) -> Tensor:
+    data = plan.stored(data)
+    old, shape, load = data.shape[axis], replace_dims(data.shape, axis, count), data.load
+    like = Tensor.full(shape, 0, "int64")
+    at, mode = Tensor.positions((count,)).cast("float64"), spec.coordinate_transformation_mode
+    at = apply(_coordinate, at, old, count, parameters=(scale, mode))
+
+    def picked(cells: Tensor) -> Tensor:
+        offsets = plan.stored(apply(_clipped, cells, old - 1, dtype="int64") * data.strides[axis])
+        index = Index.of(load.index.offset, replace_dims(data.strides, axis, 0))
+        return Tensor.of(shape, Load.of(load.buffer, index, along(offsets, axis, like).node))
+
+    if spec.method == "nearest_neighbor":
+        return picked(apply(_nearest, at, parameters=(spec.rounding,)))
+    low = apply(Value.intrinsic, at, parameters=("floor",))
+    share = along(plan.stored((at - low).cast(data.dtype)), axis, like)
+    same = Tensor.full(shape, select(Relation(old, "==", count), int(scale is None), 0), "bool")
+    return apply(_mixed, picked(low), picked(low + 1), share, same)
 
 
 @lowers(Resize, Upsampling, refuse=_unusual_resize)
 def _resize(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
-    shape = result_shape(op)
+    """Inner axes go first. Only they need gathers, and the image is mostly smaller then."""
+    shape, changes = result_shape(op), _changes(op)
     if 0 in shape:
         return Tensor.full(shape, 0, result_dtype(op))
-    data = plan.stored(data)
     order = data.layout
-    result = _resampled(plan, op, data.transpose(order), tuple(shape[a] for a in order), order)
+    data = data.transpose(order)
+    for place, axis in reversed(list(enumerate(order))):
+        if axis in changes:
+            data = _resampled(plan, _resize_of(op), data, place, shape[axis], changes[axis])
     # A gather has no layout of its own. As a join of one part it keeps the data's.
-    return join(plan, [result], 0).transpose(inverse(order)).cast(result_dtype(op))
+    return join(plan, [data], 0).transpose(inverse(order)).cast(result_dtype(op))
 
 
 @lowers(DepthToSpace, SpaceToDepth)
