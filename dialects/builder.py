@@ -221,6 +221,8 @@ class Builder:
                 block.insert_op_after(guard, last)
             leading[condition] = guard
         self._attach_witnesses(guard)
+        if self.on_insert is not None:
+            self.on_insert(guard)
 
     def _leading_guards(self, block: Block) -> dict[Condition, GuardOp]:
         if block not in self._guards:

@@ -58,6 +58,21 @@ def open_functions(module: ModuleOp) -> list[FuncOp]:
     return [each for each in functions(module) if not is_outlined(each)]
 
 
+def blocks_of(function: FuncOp) -> list[Block]:
+    """The function's blocks, each after those that it holds."""
+    blocks = list(function.body.blocks)
+    for block in blocks:
+        blocks += [
+            inner for op in ops_of(block) for region in op.regions for inner in region.blocks
+        ]
+    return blocks[::-1]
+
+
+def open_blocks(module: ModuleOp) -> Iterator[Block]:
+    """The blocks that are not yet inside a composite or a region."""
+    return (block for function in open_functions(module) for block in blocks_of(function))
+
+
 def require_module(given: object) -> None:
     if not isinstance(given, ModuleOp):
         found = type(given).__name__

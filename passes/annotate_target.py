@@ -10,9 +10,9 @@ from xrelay.dialects.errors import short_name
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.uses import live_ops
 from xrelay.passes.inline import undo_fusion
-from xrelay.passes.placement import TARGET, BlockPattern, composite_of, refuse
+from xrelay.passes.placement import TARGET, composite_of, refuse
 from xrelay.passes.quantized_units import quantized_units
-from xrelay.passes.rewriting import RelayPass
+from xrelay.passes.rewriting import BlockPattern, RelayPass
 from xrelay.passes.target import Target
 
 UNREAD = "nothing reads its result"

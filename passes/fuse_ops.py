@@ -19,8 +19,9 @@ from xrelay.dialects.functions import PRIMITIVE
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import tensor_type
 from xrelay.dialects.uses import reads
-from xrelay.passes.outline import Group, OutlineGroups
+from xrelay.passes.outline import OutlineGroups
 from xrelay.passes.rewriting import RelayPass
+from xrelay.patterns.outliner import Group
 
 LARGEST_GROUP = 256
 

@@ -19,8 +19,8 @@ from xrelay.passes import placement
 from xrelay.passes.annotate_target import AnnotateTarget
 from xrelay.passes.inline import dissolve
 from xrelay.passes.levels import BlockGraphs
-from xrelay.passes.placement import REGION, BlockPattern, refusals, refuse, target_of
-from xrelay.passes.rewriting import RelayPass
+from xrelay.passes.placement import REGION, refusals, refuse, target_of
+from xrelay.passes.rewriting import BlockPattern, RelayPass
 from xrelay.passes.target import Target, describe_exception
 from xrelay.passes.workload import Sizes, Workload, tensor_ops
 

@@ -16,10 +16,11 @@ from xrelay.dialects import functions
 from xrelay.dialects.errors import describe
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes.inline import undo_fusion
-from xrelay.passes.outline import Group, OutlineGroups
+from xrelay.passes.outline import OutlineGroups
 from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.target import Target, describe_exception
 from xrelay.patterns.grouping import Claims
+from xrelay.patterns.outliner import Group
 from xrelay.patterns.schedule import Effects
 from xrelay.patterns.search import Match, Matcher, veto
 

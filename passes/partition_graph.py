@@ -13,9 +13,10 @@ from xrelay.dialects import functions
 from xrelay.dialects.assembly import ops_of
 from xrelay.passes import placement
 from xrelay.passes.levels import settled_groups
-from xrelay.passes.outline import Group, OutlineGroups
+from xrelay.passes.outline import OutlineGroups
 from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.target import Target
+from xrelay.patterns.outliner import Group
 
 
 def find_regions(target: Target, names: Iterator[str], block: Block) -> list[Group]:

@@ -7,30 +7,22 @@
 | `relay.refused` | some target turned down | the reason, by the target's name |
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.ir import Attribute, Operation
 
 from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.errors import error_at
-from xrelay.dialects.functions import COMPILER, COMPOSITE, open_functions, string_attribute
+from xrelay.dialects.functions import COMPILER, COMPOSITE, open_blocks, string_attribute
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes.target import Target
-from xrelay.patterns.outliner import blocks_of
 
 TARGET = "relay.target"
 REGION = "relay.region"
 REFUSED = "relay.refused"
-
-
-def open_blocks(module: ModuleOp) -> Iterator[Block]:
-    """The blocks that are not yet inside a composite or a region."""
-    return (block for function in open_functions(module) for block in blocks_of(function))
 
 
 def marked_ops(module: ModuleOp) -> list[Operation]:
@@ -43,23 +35,6 @@ def with_named(targets: Sequence[Target], ops: Iterable[Operation]) -> list[Targ
     known = {target.name for target in targets}
     names = dict.fromkeys(map(target_of, ops))
     return [*targets, *(Target(name) for name in names if name is not None and name not in known)]
-
-
-class BlockPattern(RewritePattern):
-    """Rewrites each block of a function, inner ones first, from an analysis of the whole block."""
-
-    def rewrite_block(self, block: Block) -> None:
-        raise NotImplementedError
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, FuncOp):
-            for block in blocks_of(op):
-                self.rewrite_block(block)
-            rewriter.notify_op_modified(op)
-
-    def apply(self, module: ModuleOp) -> None:
-        for function in open_functions(module):
-            self.match_and_rewrite(function, PatternRewriter(function))
 
 
 def composite_of(op: Operation) -> str | None:

@@ -62,7 +62,7 @@ class Report:
         self._fallbacks: list[tuple[str, Attribute, str, Mapping[str, str] | str]] = []
         host: list[Operation] = []
         first = surveys[0].target if surveys else None
-        for op in (op for block in placement.open_blocks(module) for op in ops_of(block)):
+        for op in (op for block in functions.open_blocks(module) for op in ops_of(block)):
             if isinstance(op, ConstantOp | GuardOp):
                 continue
             if target := placement.region_target(op):

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from xrelay.dialects.assembly import ops_of
+from xrelay.dialects.functions import open_blocks
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.passes import placement
 from xrelay.passes.annotate_target import IN_UNIT, UNREAD
@@ -42,7 +43,7 @@ class Survey:
         self.target = target
         self._taken: set[Operation] = set()
         self._refused: list[tuple[BlockGraph, dict[Operation, str]]] = []
-        for block in placement.open_blocks(module):
+        for block in open_blocks(module):
             names: dict[Operation, str] = {}
             for op in ops_of(block):
                 if placement.target_of(op) == target:

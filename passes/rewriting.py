@@ -9,7 +9,7 @@ from functools import cache
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
@@ -17,7 +17,13 @@ from xrelay.dialects.base import RelayOp
 from xrelay.dialects.builder import Builder, learn_locals
 from xrelay.dialects.core import ConstantOp
 from xrelay.dialects.dims import Dim
-from xrelay.dialects.functions import enclosing_function, erase_shape_functions, update_signature
+from xrelay.dialects.functions import (
+    blocks_of,
+    enclosing_function,
+    erase_shape_functions,
+    open_functions,
+    update_signature,
+)
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import substitute_type
 
@@ -56,6 +62,23 @@ class RelayPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with transforming(op):
             self.run(op)
+
+
+class BlockPattern(RewritePattern):
+    """Rewrites each block of a function, inner ones first, from an analysis of the whole block."""
+
+    def rewrite_block(self, block: Block) -> None:
+        raise NotImplementedError
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, FuncOp):
+            for block in blocks_of(op):
+                self.rewrite_block(block)
+            rewriter.notify_op_modified(op)
+
+    def apply(self, module: ModuleOp) -> None:
+        for function in open_functions(module):
+            self.match_and_rewrite(function, PatternRewriter(function))
 
 
 Replacement = SSAValue | Sequence[SSAValue] | None

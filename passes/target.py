@@ -115,10 +115,14 @@ class Target:
             raise self.error("'patterns' must map names to patterns")
         checked = {}
         for name, entry in patterns.items():
-            from xrelay.patterns import Pattern
+            from xrelay.patterns import Pattern, parse_pattern
 
             paired = isinstance(entry, tuple | list) and len(entry) == 2
             pattern, check = entry if paired else (entry, None)
+            try:
+                pattern = parse_pattern(pattern) if isinstance(pattern, str) else pattern
+            except Error as error:
+                raise self.error(f"pattern {name!r}: {error}") from None
             if not isinstance(name, str) or not isinstance(pattern, Pattern):
                 raise self.error(f"pattern {name!r} must be a pattern or (pattern, check)")
             full_name = f"{self.name}.{name.removeprefix(f'{self.name}.')}"

@@ -10,12 +10,12 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xrelay.dialects.assembly import ops_of
 from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp
-from xrelay.dialects.errors import Error, describe
-from xrelay.dialects.functions import PARTITIONED_FROM, open_functions
+from xrelay.dialects.errors import describe
+from xrelay.dialects.functions import PARTITIONED_FROM, open_blocks, require_module
 from xrelay.dialects.uses import reads
 from xrelay.patterns.attributes import FUNCTION_ATTRIBUTES
 from xrelay.patterns.language import Pattern, op_of
-from xrelay.patterns.outliner import Group, blocks_of, outline
+from xrelay.patterns.outliner import Group, outline
 from xrelay.patterns.schedule import Dependencies, Effects, enclosing_op
 from xrelay.patterns.search import Check, Match, Matcher, veto
 
@@ -153,13 +153,11 @@ def partition(
     check: Check | None = None,
 ) -> ModuleOp:
     """In place, outline each match that `check` accepts as a function marked with `attrs`."""
-    if not isinstance(module, ModuleOp):
-        raise Error(f"partition needs a module, got a {type(module).__name__}")
+    require_module(module)
     matcher, attributes = Matcher(pattern), dict(_function_attributes(attrs or {}))
     name = str((attrs or {}).get("Composite", "partition"))
-    for function in open_functions(module):
-        for block in blocks_of(function):
-            outline(block, Claims(block).take(matcher, lambda m: veto(check, m), name, attributes))
+    for block in open_blocks(module):
+        outline(block, Claims(block).take(matcher, lambda m: veto(check, m), name, attributes))
     return module
 
 

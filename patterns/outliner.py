@@ -19,7 +19,6 @@ from xrelay.dialects.assembly import (
     append_ops,
     new_op,
     new_reference,
-    ops_of,
     replace_operands,
     set_ops,
 )
@@ -57,16 +56,6 @@ def outline(block: Block, groups: Sequence[Group]) -> list[CallOp]:
     The groups must be disjoint, and no path may leave one and return to it, even through others.
     """
     return _Outliner(block, groups).run() if groups else []
-
-
-def blocks_of(function: FuncOp) -> list[Block]:
-    """The function's blocks, each after those that it holds."""
-    blocks = list(function.body.blocks)
-    for block in blocks:
-        blocks += [
-            inner for op in ops_of(block) for region in op.regions for inner in region.blocks
-        ]
-    return blocks[::-1]
 
 
 class _Outliner:

@@ -10,14 +10,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xrelay.dialects import tracing
 from xrelay.dialects.assembly import set_ops
 from xrelay.dialects.builder import Builder
-from xrelay.dialects.core import GuardOp
 from xrelay.dialects.errors import Error, describe
-from xrelay.dialects.functions import open_functions
+from xrelay.dialects.functions import blocks_of, open_functions, require_module
 from xrelay.dialects.types import describe_types
 from xrelay.dialects.uses import is_removable, reads
 from xrelay.patterns.grouping import Claims
 from xrelay.patterns.language import Pattern, op_of, parts
-from xrelay.patterns.outliner import blocks_of
 from xrelay.patterns.schedule import Dependencies
 from xrelay.patterns.search import Match, Matcher
 
@@ -71,8 +69,7 @@ def rewrite(
     callbacks: DFPatternCallback | Iterable[DFPatternCallback], module: ModuleOp
 ) -> ModuleOp:
     """Run the callbacks in order, again and again until nothing changes. It works in place."""
-    if not isinstance(module, ModuleOp):
-        raise Error(f"rewrite needs a module, got a {type(module).__name__}")
+    require_module(module)
     listed = [callbacks] if isinstance(callbacks, DFPatternCallback) else callbacks
     active = [_Apply(callback) for callback in listed]
     for _ in range(MOST_RUNS):
@@ -167,15 +164,15 @@ class _Apply(RewritePattern):
         try:
             result = self.callback.callback(root, root, node_map)
             return [] if result is None else tracing.unwrap(result)
+        except Exception:
+            _discard(built)
+            raise
         finally:
             tracing.active_builder.reset(token)
 
 
 def _discard(built: Sequence[Operation]) -> None:
     for op in reversed(built):
-        for use in [use for result in op.results for use in result.uses]:
-            if isinstance(use.operation, GuardOp) and use.operation.parent is not None:
-                use.operation.parent.erase_op(use.operation)
         if op.parent is not None:
             op.parent.erase_op(op, safe_erase=False)
 

@@ -14,7 +14,7 @@ from xrelay.dialects.errors import short_name
 from xrelay.dialects.language.building import new_ref, read_ref, write_ref
 from xrelay.dialects.tracing import current_builder
 from xrelay.dialects.verify import verify
-from xrelay.passes.outline import Group, outline
+from xrelay.patterns.outliner import Group, outline
 from xrelay.patterns.schedule import Dependencies
 
 X = np.array([[1.0, 0.0, -2.0], [0.0, 3.0, 4.0]], np.float32)

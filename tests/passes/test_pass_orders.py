@@ -7,7 +7,7 @@ import xrelay
 from xrelay import relay
 from xrelay.dialects import functions
 from xrelay.passes.shape_report import shape_report
-from xrelay.patterns import is_constant, is_expr, is_op, wildcard
+from xrelay.patterns import Rewrite, is_constant, is_expr, is_op, rewrite, wildcard
 
 X = np.float32([1, 0, -3])
 VECTORS = {"x": relay.tensor(("n",)), "y": relay.tensor(("m",))}
@@ -139,3 +139,18 @@ def test_pad_pattern_with_relays_second_operand(value, fits):
     target = xrelay.Target("npu", patterns={"pad": is_op("nn.pad")(wildcard(), value)})
     assert len(xrelay.partition(module, [target]).regions) == fits
     assert xrelay.interpret(module, X).tolist() == [0, 1, 0, -3]
+
+
+def test_pattern_as_text():
+    module = relay.trace(broadcasting, **VECTORS)
+    report = xrelay.partition(module, [xrelay.Target("npu", patterns={"p": "exp(nn.relu(x))"})])
+    assert [region.ops for region in report.regions] == [{"nn.relu": 1, "exp": 1}]
+
+
+def test_abandoned_rewrite_leaves_no_guard():
+    def look_only(a, b):
+        relay.add(a, b)
+
+    module = relay.trace(lambda x, y: relay.concatenate([x, y], 0), **VECTORS)
+    rewrite(Rewrite(is_op("concatenate")(wildcard("a"), wildcard("b")), look_only), module)
+    assert xrelay.interpret(module, X, X[:2]).tolist() == [1, 0, -3, 1, 0]
