@@ -76,6 +76,9 @@ class Workload:
             for result in op.results
             if any(use.operation not in members for use in result.uses)
         ]
+        holder = ops[0].parent_op() if ops else None
+        self.is_top_level = isinstance(holder, FuncOp) and holder.sym_visibility is None
+        """Whether the ops are directly in `@main`, and not in a branch, closure or callee."""
         self._add(ops, {})
 
     def _add(self, ops: Iterable[Operation], sizes: Mapping[str, Dim]) -> None:

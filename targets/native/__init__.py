@@ -1,12 +1,26 @@
 """The native target: a region becomes generated code for this processor. See docs/native.md."""
 
+from xrelay.dialects.types import tensors_in
 from xrelay.passes.target import Target
+from xrelay.passes.workload import Workload
 from xrelay.targets.native.region import NativeRegion
 from xrelay.targets.native.registry import LOWERINGS
+
+_OPS_PER_CALL = 6
+"""The interpreter runs this many ops on scalars in the time that it takes to call a region."""
+
+
+def _cost(work: Workload) -> int:
+    """The counters and tests of a loop stay on numpy. Everything else is worth a call."""
+    scalars = all(each.rank == 0 for each in tensors_in((*work.inputs, *work.outputs)))
+    is_light = scalars and not work.is_top_level and work.flops <= len(work.ops) <= _OPS_PER_CALL
+    return int(is_light)
+
 
 target = Target(
     "native",
     ops={definition.name: lowering.accepts for definition, lowering in LOWERINGS.items()},
     build=NativeRegion,
+    cost=_cost,
     isolate=False,
 )

@@ -419,3 +419,10 @@ def test_endless_loops_do_not_stop_other_calls_from_unfolding():
     def @main(%c: bool) { if (%c) { @up(0) + @up(1) + @up(2) + @up(3) } else { @square(9) } }"""
     module, _ = evaluated(text, (False,), max_steps=500)
     assert "multiply" not in op_counts(module)
+
+
+def test_counters_of_a_loop_are_not_worth_a_native_call():
+    module = program(COUNT_UP.replace("BOUND", "%n").replace("main(", "main(%n: int32, "))
+    compiled = xrelay.compile(module)
+    assert compiled(2, 4.0) == 2.5
+    assert not compiled.report.regions
