@@ -37,11 +37,18 @@ active_builder: ContextVar[Builder] = ContextVar("active_builder")
 
 _PYTHON_DEFAULTS = {"nn.leaky_relu": {"alpha": 0.01}, "nn.batch_matmul": {"transpose_b": True}}
 """Where Relay's Python functions and its text format had different defaults."""
+_CONVOLUTION = (
+    *("data", "weight", "strides", "padding", "dilation", "groups", "channels", "kernel_size"),
+    *("data_layout", "kernel_layout", "out_layout"),
+)
 _PYTHON_ORDERS = {
     "gather": ("data", "axis", "indices"),
     "nn.pad": ("data", "pad_width", "pad_value", "pad_mode"),
     "variance": ("data", "axis", "keepdims", "exclude", "unbiased"),
     "strided_slice": ("data", "begin", "end", "strides", "axes", "slice_mode"),
+    "nn.matmul": ("data", "weight", "units", "out_dtype", "transpose_a", "transpose_b"),
+    **{f"nn.conv{n}d": (*_CONVOLUTION, "out_dtype") for n in (1, 2, 3)},
+    **{f"nn.conv{n}d_transpose": (*_CONVOLUTION, "output_padding", "out_dtype") for n in (1, 2, 3)},
 }
 """Where Relay's Python functions did not take the operands first, then the attributes."""
 

@@ -107,8 +107,7 @@ class Operators:
     """`is_old` is for the header v0.0.4, and `tvm_version` is the metadata's, if there is any."""
 
     def __init__(self, is_old: bool, tvm_version: str) -> None:
-        self._is_old = is_old
-        self._transposes_b = is_old or tvm_version.startswith(("0.6", "0.7"))
+        self._before_v8 = is_old or tvm_version.startswith(("0.6", "0.7"))
 
     def attributes(self, node: Operator) -> Attributes:
         """The given attributes, without those that Relay leaves unset."""
@@ -118,9 +117,9 @@ class Operators:
         for key in ("dtype", "out_dtype"):
             if given.get(key) in ("int", "float"):
                 given[key] += "32"
-        if node.name == "nn.batch_matmul" and self._transposes_b:
+        if node.name == "nn.batch_matmul" and self._before_v8:
             given.setdefault("transpose_b", True)
-        if node.name.endswith("_transpose") and self._is_old:  # "O" named the input channels
+        if node.name.endswith("_transpose") and self._before_v8:  # "O" named the input channels
             layout = str(given.get("kernel_layout", "")).translate(str.maketrans("IO", "OI"))
             given["kernel_layout"] = layout
         return {

@@ -231,6 +231,17 @@ def test_batch_matmul_transposed_in_old_dumps():
     assert_array_equal(run(f"{body} #[metadata] {metadata({}, '0.7.0')}", a), a @ a.mT)
 
 
+def test_kernel_layout_of_a_transposed_convolution_in_old_dumps():
+    body = (
+        "fn (%a: Tensor[(1, 2, 1), float32], %w: Tensor[(2, 2, 1), float32]) {"
+        'nn.conv1d_transpose(%a, %w, kernel_layout="OIW") }'
+    )
+    a, w = np.float32([[[1], [0]]]), np.float32([[[1], [2]], [[3], [4]]])
+    assert run(body, a, w).ravel().tolist() == [1, 3]
+    for old in (f"v0.0.4 {body}", f"{body} #[metadata] {metadata({}, '0.7.0')}"):
+        assert run(old, a, w).ravel().tolist() == [1, 2]
+
+
 def test_params_bind_parameters_and_constants(tmp_path):
     source, path = tmp_path / "model.rly", tmp_path / "model.params"
     source.write_text(f"def @main(%v0.w, %x: {MATRIX}) {{ %x * %v0.w + meta[relay.Constant][3] }}")

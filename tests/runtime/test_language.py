@@ -232,6 +232,14 @@ def test_builder_errors(function, message):
         (lambda x: relay.variance(x, 0, True), [1]),
         (lambda x: relay.strided_slice(x, [1], [2], [1], [0]), [3]),
         (lambda x: x + relay.arange(2), [1, 4]),
+        (
+            lambda x: relay.nn.batch_flatten(
+                relay.nn.conv1d(
+                    relay.reshape(x, (1, 2, 1)), np.ones((1, 1, 1), "f"), 1, 0, 1, 1, 1, 1, "NWC"
+                )
+            ),
+            [[1, 3]],
+        ),
     ],
 )
 def test_defaults_and_argument_orders_of_relays_python(function, expected):
