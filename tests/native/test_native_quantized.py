@@ -1,8 +1,10 @@
 """Quantised ops equal the interpreter's to the bit, with every processor's instructions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from emulated_dots import PROCESSORS, emulate
+from emulated_dots import PROCESSORS, assemble, emulate
 from native_helpers import as_tuple, check, compile_whole, families, floats, trace
 
 import xrelay
@@ -10,6 +12,7 @@ from xrelay import relay
 from xrelay.dialects.dtypes import numpy_dtype
 
 qnn = relay.qnn
+CHANNELS_LAST = {"data_layout": "NWC", "kernel_layout": "WIO"}
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, 1.5, 2.5, -0.5, 3e38, -3e38, 1e-45, 127.5, 255.5]
 
 
@@ -186,3 +189,43 @@ def test_constant_blocks_are_unpacked_once():
         lambda x: relay.nn.dense(x, qnn.dequantize_packed(blocks.ravel(), **options)), ("n", 32)
     )
     assert families(check(module, [floats(2, 32)])) == ["matmul"]
+
+
+def qdq_layer(product, w, axis, shape, scale=0.25):
+    """Scales that are powers of two make float32 as exact as integers are."""
+    count = w.shape[axis]
+    scales, zeros = np.float32(2.0) ** -(np.arange(count, dtype="f") % 5), integers("int8", count)
+
+    def layer(x):
+        data = qnn.dequantize(x, np.float32(scale), np.uint8(131))
+        return product(data, qnn.dequantize(w, scales, zeros // 64, axis=axis))
+
+    return trace(layer, shape, dtype="uint8")
+
+
+@pytest.mark.parametrize(
+    ("product", "weight", "axis", "data", "is_integer"),
+    [
+        (relay.nn.matmul, (20, 9), 1, (2, 5, 20), True),
+        (relay.nn.dense, (9, 20), 0, (20,), True),
+        (relay.nn.matmul, (20, 20), 0, (5, 20), False),
+        (partial(relay.nn.matmul, transpose_a=True), (20, 9), 1, (20, 20), False),
+        (partial(relay.nn.conv2d, padding=1), (10, 8, 3, 2), 0, (2, 8, 5, 4), True),
+        (partial(relay.nn.conv1d, **CHANNELS_LAST), (2, 9, 5), 2, (1, 5, 9), True),
+        (relay.nn.conv1d, (8, 8, 2), 1, (1, 8, 5), False),
+    ],
+)
+def test_a_product_of_dequantized_bytes(product, weight, axis, data, is_integer, monkeypatch):
+    module = qdq_layer(product, integers("int8", *weight) // 2, axis, data)
+    exactly(module, [integers("uint8", *data)])
+    listings = assemble("znver5", monkeypatch)
+    compile_whole(module)
+    assert any("vpdpbusd" in listing for listing in listings) == is_integer
+
+
+@pytest.mark.parametrize(("depth", "scale"), [(140_000, 0.25), (16, np.inf)])
+def test_a_product_stays_in_float_if_integers_would_differ(depth, scale):
+    module = qdq_layer(relay.nn.matmul, np.full((depth, 2), -128, np.int8), 1, (depth,), scale)
+    x = np.zeros(depth, np.uint8)
+    x[0] = 131
+    check(module, [x], tolerance=1e-2)
