@@ -79,7 +79,7 @@ def _profile_once(executable: Executable, inputs: Mapping[str, Any]) -> dict[Any
 
 def onnxruntime_call(
     source: str | Path, executable: Executable, inputs: Mapping[str, Any]
-) -> Callable[[], list[Any]]:
+) -> Callable[[], Sequence[Any]]:
     """onnxruntime on the same inputs and threads. Raises `Error` if it cannot run the model.
 
     It gets an .onnx file as it is, and any other through our export.

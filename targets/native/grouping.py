@@ -67,7 +67,7 @@ def _is_only_joined(value: SSAValue) -> bool:
 
 def stored_values(block: Block) -> set[SSAValue]:
     groups = fusion_groups(block, kind=_kind, max_size=_LARGEST_GROUP)
-    stored = {result for group in groups for result in group[-1].results}
+    stored: set[SSAValue] = {result for group in groups for result in group[-1].results}
     leaders: dict[Operation | Block, Operation] = {op: ops[-1] for ops in groups for op in ops}
     anchored = {ops[-1] for ops in groups if any(_kind(op) > Fusion.INJECTIVE for op in ops)}
     stored -= {value for op in anchored for value in op.results if _is_only_joined(value)}

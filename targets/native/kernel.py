@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -56,6 +58,15 @@ class Kernel(Code):
     def size(self, size: Size) -> Int:
         """A static size is part of the code, and any other is an argument."""
         return size if isinstance(size, int) else self.argument(size)
+
+    def literal(self, node: Literal) -> Value:
+        """A float that LLVM can do nothing with, such as a layer's scale, is an argument too."""
+        number = node.value
+        if not isinstance(number, float) or not math.isfinite(number) or (number * 4).is_integer():
+            return self.constant(number, node.dtype)
+        bits = self.argument(int.from_bytes(struct.pack("<d", number), "little", signed=True))
+        with self.at_entry():
+            return bits.bitcast("float64").cast(node.dtype)
 
     def address(self, buffer: Buffer, offset: Dim = 0) -> Pointer:
         if buffer.alias is not None:
@@ -162,7 +173,7 @@ class Cursor:
         if isinstance(node, Apply):
             return node.function(*(self.known[arg] for arg in node.args), *node.parameters)
         if isinstance(node, Literal):
-            return kernel.constant(node.value, node.dtype)
+            return kernel.literal(node)
         if isinstance(node, Index):
             first = kernel.size(node.offset) + kernel.dot(self.position, node.strides)
             return kernel.unify(first + self._spread(node))[0]

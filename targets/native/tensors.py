@@ -44,8 +44,7 @@ def _typical_atom(atom: dims.Atom) -> int:
 
 
 def dense_strides(shape: Shape) -> Shape:
-    strides = [*itertools.accumulate(shape[::-1], operator.mul, initial=1)][-2::-1]
-    return tuple(0 if dim == 1 else stride for dim, stride in zip(shape, strides))
+    return tuple(0 if dim == 1 else dims.product(shape[a + 1 :]) for a, dim in enumerate(shape))
 
 
 def inverse(order: Sequence[int]) -> list[int]:

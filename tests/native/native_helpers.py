@@ -1,5 +1,9 @@
 """Compares the native target with the interpreter."""
 
+import ctypes
+import mmap
+import os
+
 import numpy as np
 
 import xrelay
@@ -35,11 +39,24 @@ def trace(function, *shapes, dtype="float32"):
     return relay.trace(function, **{name: relay.tensor(*t) for name, t in zip(names, typed)})
 
 
+def fenced(array):
+    """A copy that ends where readable memory does, so that a kernel that overruns it crashes."""
+    if os.name != "posix" or not array.flags.c_contiguous or not array.flags.aligned:
+        return array
+    end = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), 1, 0) == 0
+    copy = memory[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def check(module, *argument_lists, tolerance=2e-5, **options):
     """One compilation agrees with the interpreter on each list of arguments."""
     exe = compile_whole(module, **options)
     for arguments in argument_lists:
-        assert_close(exe(*arguments), xrelay.interpret(module, *arguments), tolerance)
+        found = exe(*(fenced(np.asarray(each)) for each in arguments))
+        assert_close(found, xrelay.interpret(module, *arguments), tolerance)
     return exe
 
 

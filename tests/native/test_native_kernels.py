@@ -158,7 +158,7 @@ def test_attention_is_one_kernel(cpu, spelling):
         return floats(heads, s, 10), floats(heads, t, 10, seed=1), floats(heads, t, 20), mask
 
     module = trace(program, ("h", "s", 10), ("h", "t", 10), ("h", "t", 20), ("s", "t"))
-    sizes = [(3, 1, 1), (2, 7, 33), (1, 130, 70), (2, 0, 3), (2, 3, 0)]
+    sizes = [(3, 1, 1), (2, 7, 33), (1, 130, 70), (1, 50, 800), (2, 0, 3), (2, 3, 0)]
     assert families(check(module, *(arguments(*each) for each in sizes))) == ["attention"]
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.special
-from native_helpers import assert_close, check, compile_whole, trace
+from native_helpers import assert_close, check, compile_whole, fenced, trace
 from op_examples import EXAMPLES, build, random_inputs
 
 import xrelay
@@ -32,7 +32,7 @@ def test_example(name):
             with pytest.raises(xrelay.Error):
                 exe(*inputs)
         else:
-            assert_close(exe(*inputs), expected)
+            assert_close(exe(*map(fenced, inputs)), expected)
 
 
 def awkward(dtype):

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from native_helpers import assert_close, floats
+from native_helpers import assert_close, fenced, floats
 
 import xrelay
 from xrelay import relay
@@ -94,7 +94,7 @@ def check_seed(seed):
             expected = xrelay.interpret(module, x, y)
         except xrelay.Error:
             continue
-        assert_close(exe(x, y), expected, tolerance=1e-3, floor=1)
+        assert_close(exe(fenced(x), fenced(y)), expected, tolerance=1e-3, floor=1)
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -23,7 +23,8 @@ from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
 _LONGEST_PREFETCH = 128
 _TILES_AT_ONCE = 4
-"""They share each panel of keys and values while it is in a near cache."""
+_KEYS_PER_TILE = 192
+"""With many keys, several tiles of queries share each panel while it is in a near cache."""
 _LEAST_BLOCK = 48
 """Queries enough to repay packing the keys and values again."""
 
@@ -32,14 +33,16 @@ class Queries(NamedTuple):
     tasks: int
     blocks: int
     rows: int
+    tiles: int
 
 
-def choose_queries(heads: int, rows: int, threads: int) -> Queries:
+def choose_queries(heads: int, rows: int, keys: int, threads: int) -> Queries:
     if not heads * rows:
-        return Queries(0, 1, 1)
+        return Queries(0, 1, 1, 1)
     wanted = 1 if heads % threads == 0 else ceildiv(4 * threads, heads)
     block = ceildiv(rows, max(min(wanted, rows // _LEAST_BLOCK), 1))
-    return Queries(heads * ceildiv(rows, block), ceildiv(rows, block), block)
+    tiles = min(max(keys // _KEYS_PER_TILE, 1), _TILES_AT_ONCE)
+    return Queries(heads * ceildiv(rows, block), ceildiv(rows, block), block, tiles)
 
 
 @dataclass
@@ -93,8 +96,9 @@ def _emit(
     *batch, rows, keys = scores.shape
     queries, depth, columns = scores.left, scores.left.shape[-1], values.shape[-1]
     first, second = (Tile.fitting(plan.cpu, scores.dtype, n) for n in (keys, columns))
-    height, heads = _TILES_AT_ONCE * min(first.rows, second.rows), dims.product(batch)
-    blocks = derive(choose_queries, heads, rows, plan.threads)
+    tile_rows, heads = min(first.rows, second.rows), dims.product(batch)
+    height = _TILES_AT_ONCE * tile_rows
+    blocks = derive(choose_queries, heads, rows, keys, plan.threads)
 
     kernel = Kernel(plan.cpu)
     size = kernel.size
@@ -109,7 +113,8 @@ def _emit(
     score_rows = kernel.scratch(scores.dtype, height * _room(first, keys))
     sums = kernel.stack(scores.dtype, second.rows * second.width), second.width
 
-    with row_tiles(kernel, top, bottom, height) as (_, row, taken):
+    at_once = kernel.argument(blocks.tiles) * tile_rows
+    with row_tiles(kernel, top, bottom, at_once) as (_, row, taken):
         epilogue.prefetch(
             kernel, head * size(rows) + row, taken, 0, min(typical(columns), _LONGEST_PREFETCH)
         )

@@ -28,7 +28,7 @@ _LEAST_WORK = 60_000
 
 class Blocks(NamedTuple):
     tasks: int
-    count: int
+    blocks: int
     rows: int
     panels_per_task: int
 

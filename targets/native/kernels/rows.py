@@ -74,7 +74,7 @@ def reduce(plan: Plan, tensor: Tensor, axes: Sequence[int], fold: Fold) -> Tenso
 
 
 class RowGroup(NamedTuple):
-    count: Int
+    rows: Int
     most: int
     position: Callable[[Value], Sequence[Int]]
     """From a row's number in the group."""
@@ -166,7 +166,7 @@ class Passes:
         for number, (fold, body, read) in enumerate(self.reductions):
             saved = self._save(kernel, body, bodies[number + 1 :], lines, group.most, lanes)
             results = kernel.stack(body.dtype, group.most)
-            with kernel.loop(0, group.count) as offset:
+            with kernel.loop(0, group.rows) as offset:
                 total = kernel.variable(kernel.constant(fold.identity, body.dtype, lanes))
                 for cursor in self._sweep(start_of(offset), body, lanes):
                     value, mask = cursor.vector(body), cursor.mask
@@ -178,7 +178,7 @@ class Passes:
             overwritten = [first for first, _ in saved.values()]
             lines = {n: at for n, at in lines.items() if at[0] not in overwritten} | saved
             totals[read] = results
-        with kernel.loop(0, group.count) as offset:
+        with kernel.loop(0, group.rows) as offset:
             start = start_of(offset)
             for cursor in self._sweep(start, self.last[0], lanes) if spans_rows else [start]:
                 yield offset, cursor

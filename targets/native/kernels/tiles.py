@@ -14,7 +14,7 @@ from xrelay.targets.native.kernels.loops import ceildiv
 from xrelay.targets.native.llvm.code import Code, Variable
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value, transposed
-from xrelay.targets.native.nodes import Buffer, Load
+from xrelay.targets.native.nodes import Buffer, Load, Node
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, Tensor
@@ -215,7 +215,7 @@ def _micro_kernel(tile: Tile, prefetches: bool) -> Code:
 
 @contextmanager
 def row_tiles(
-    code: Code, top: Int, bottom: Int, height: int
+    code: Code, top: Int, bottom: Int, height: Int
 ) -> Iterator[tuple[Value, Value, Value]]:
     """A loop over tiles of nearly equal height. Gives a tile's number, first row and rows."""
     tiles, row = (bottom - top + (height - 1)) // height, code.variable(top)
@@ -278,7 +278,7 @@ class Epilogue:
         assert isinstance(self._read, Load)
         with kernel.loop(0, rows) as offset:
             position = self._position(kernel, offset + row)
-            given = {self._read: block + (offset * stride - column)}
+            given: dict[Node, Pointer] = {self._read: block + (offset * stride - column)}
             start = Cursor(kernel, [*position, 0], rows=given)
             for cursor in start.sweep(work.roots[:1], work.rank - 1, extent, lanes, span):
                 cursor.store(target, cursor.value(work.value.node))

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from xrelay.dialects.errors import Error, suggestion
 
@@ -75,6 +76,21 @@ def current_cpu() -> Cpu:
     return Cpu.of(host.triple, name if host.is_x86 else "generic", frozenset(features))
 
 
+def _system_text(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
 def available_cores() -> int:
-    """The processors that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and its container's quota.
+
+    Two threads of one core share its arithmetic units, so they count as one.
+    """
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings"
+    cores = {_system_text(siblings.format(each)) or each for each in os.sched_getaffinity(0)}
+    quota, _, period = _system_text("/sys/fs/cgroup/cpu.max").partition(" ")
+    return min(len(cores), -(-int(quota) // int(period))) if quota.isdecimal() else len(cores)

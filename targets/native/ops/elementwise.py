@@ -71,7 +71,7 @@ def _libm(name: str) -> Callable[..., Value]:
     return lambda *args: vector_math.from_libm(name, *args)
 
 
-_CHEAP: dict[type[OpDef], Callable[..., Value]] = {
+_CHEAP: dict[type[OpDef], Callable[..., Any]] = {
     ops.Negative: operator.neg,
     ops.Abs: abs,
     ops.Sign: _sign,
