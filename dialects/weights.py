@@ -1,6 +1,9 @@
 """Constant data: held without a copy, compared bit for bit, and printed exactly."""
 
+import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,8 @@ from xrelay.dialects.weights_file import WeightsFile, digest, named_weights_file
 
 INLINE_ELEMENTS = 64
 """A larger constant prints as a key, and its bytes go to the weights file."""
+
+_PLAIN_NUMBERS = re.compile(r"\[[-+\d.e, ]*\]")
 
 _printed: WeakValueDictionary[str, "WeightsAttr"] = WeakValueDictionary()
 """The live constants that have been printed as keys, so that their text parses in this process."""
@@ -124,6 +129,11 @@ def _decimal(array: Array) -> tuple[Any, ...] | None:
 
 def parse_contents(parser: AttrParser) -> Any:
     """Bytes as a uint8 array, or else a literal."""
+    if numbers := _PLAIN_NUMBERS.match(parser.lexer.input.content, parser.pos):
+        with suppress(ValueError):  # many times faster than token by token
+            values = json.loads(numbers[0])
+            parser._resume_from(numbers.end())
+            return values
     if parser.parse_optional_keyword("bytes"):
         try:
             return np.frombuffer(bytes.fromhex(parser.parse_str_literal()), np.uint8)

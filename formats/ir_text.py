@@ -10,7 +10,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Operation, Region
+from xdsl.ir import Operation, Region, TypeAttribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -29,6 +29,7 @@ FORMAT_VERSION = 1
 _VERSION = re.compile(r"^// xrelay format version (\S+)", re.MULTILINE)
 
 
+_TENSOR_TYPE = re.compile(r"!relay\.tensor<\[[\w ,+*()?-]*\], \w+>")
 _COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+("?)')
 
 
@@ -47,6 +48,7 @@ class _LocatingParser(Parser):
         super().__init__(context, text, name)
         self._starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._name, self._first_line, self._depth = name, first_line, 0
+        self._types: dict[str, TypeAttribute | None] = {}
 
     def place(self, position: int) -> tuple[int, int]:
         index = bisect_right(self._starts, position) - 1
@@ -68,6 +70,17 @@ class _LocatingParser(Parser):
         region = super().parse_optional_region(arguments)
         self._depth -= 1
         return region
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        """A module repeats a few tensor types, whose tokens would be most of the work."""
+        found = _TENSOR_TYPE.match(self.lexer.input.content, self.pos)
+        if found is None:
+            return super().parse_optional_type()
+        if found[0] in self._types:
+            self._resume_from(found.end())
+        else:
+            self._types[found[0]] = super().parse_optional_type()
+        return self._types[found[0]]
 
     def parse_optional_str_literal(self) -> str | None:
         """xDSL prints text beyond ASCII with escapes, but takes that for bytes when it reads it."""

@@ -96,11 +96,11 @@ def compare_engines(module, trials, seed):
         raise Disagreement(f"after {', '.join(steps)}: {type(error).__name__}: {error}") from error
 
 
-def with_special_values(inputs, rng):
+def with_special_values(inputs, choices, rng):
     changed = {name: array.copy() for name, array in inputs.items()}
     for array in changed.values():
         if array.dtype.kind == "f" and array.size:
-            array.flat[rng.randrange(array.size)] = rng.choice([np.nan, np.inf, -np.inf])
+            array.flat[rng.randrange(array.size)] = rng.choice(choices)
     return changed
 
 
@@ -113,8 +113,11 @@ def check_onnx(seed):
         for shape, array in zip(predicted, expected, strict=True):
             assert all(a in (None, b) for a, b in zip(shape, array.shape, strict=True))
     # For NaN and infinities the oracle is the interpreter. As integers they are unspecified.
-    if not {"Cast", "NonZero"} & {node.op_type for node in model.graph.node}:
-        inputs = with_special_values(trials[0][0], random.Random(seed))
+    # A softmax may round a subnormal weight to 0, which decides whether times infinity is NaN.
+    ops = {node.op_type for node in model.graph.node}
+    if not {"Cast", "NonZero"} & ops:
+        choices = [np.nan] if "Softmax" in ops else [np.nan, np.inf, -np.inf]
+        inputs = with_special_values(trials[0][0], choices, random.Random(seed))
         trials.append((inputs, as_list(xrelay.interpret(module, **inputs))))
     compare_engines(module, trials, seed)
 
