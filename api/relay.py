@@ -3,8 +3,12 @@
 module = relay.trace(lambda x: relay.nn.relu(x @ w + b), x=relay.tensor(("n", 8), "float32"))
 """
 
+from collections.abc import Callable
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+
+from xrelay.dialects import tracing
 from xrelay.dialects.language.specs import fn_type, ref_type
 from xrelay.dialects.language.tracing import (
     Declaration,
@@ -21,8 +25,9 @@ from xrelay.dialects.language.tracing import (
     ref_write,
     tuple_,
 )
-from xrelay.dialects.tracing import Namespace, Value, const, dim, if_, tensor, trace
+from xrelay.dialects.tracing import Namespace, Value, const, dim, if_, tensor
 from xrelay.dialects.types import TypeVariable
+from xrelay.passes.infer_shapes import refine_inputs
 from xrelay.runtime.values import Data
 
 __all__ = [
@@ -53,6 +58,16 @@ __all__ = [
 
 data_type, type_var, prelude = Declaration, TypeVariable, Prelude()
 _OPS = Namespace()
+
+
+def trace(function: Callable[..., Any], /, **parameters: Any) -> ModuleOp:
+    """Build a module whose `@main` does what `function` does to values of these types.
+
+    As in a loaded model, input dims that must be equal become one expression.
+    """
+    module = tracing.trace(function, **parameters)
+    refine_inputs(module)
+    return module
 
 
 def __getattr__(name: str) -> Any:

@@ -76,3 +76,22 @@ func.func @main(%x: !relay.tensor<[n, m], f32>, %v: !relay.tensor<[], f32>) -> !
   %3 = relay.add(%2, %v)
   func.return %3 : !relay.tensor<[?1, 2*?0], f32>
 }
+
+// -----
+// What a composite requires is checked by its caller, and its own body stays as it was matched.
+// CHECK-LABEL: @offloads
+// CHECK-NEXT:    relay.guard [n == m or n == 1 or m == 1]
+// CHECK-NEXT:    relay.call @npu_add
+// CHECK:       func.func private @npu_add
+// CHECK-NEXT:    relay.add
+!x = !relay.tensor<[n], f32>
+!y = !relay.tensor<[m], f32>
+!z = !relay.tensor<[broadcast(m, n)], f32>
+func.func @offloads(%x: !x, %y: !y) -> !z {
+  %0 = relay.call @npu_add(%x, %y) : !z
+  func.return %0 : !z
+}
+func.func private @npu_add(%x: !x, %y: !y) -> !z attributes {relay.composite = "npu.add"} {
+  %0 = relay.add(%x, %y)
+  func.return %0 : !z
+}

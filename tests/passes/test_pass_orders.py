@@ -32,7 +32,11 @@ def shared_constant(x, y):
     return relay.if_(relay.sum(y + c) > 0, lambda: relay.exp(x + c) + c, lambda: x * c)
 
 
-PROGRAMS = [broadcasting, data_dependent, shared_constant]
+def equal_lengths(x, y):
+    return relay.stack([x + x, y], 0)
+
+
+PROGRAMS = [broadcasting, data_dependent, shared_constant, equal_lengths]
 
 
 def names_with(module, attribute):
