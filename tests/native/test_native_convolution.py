@@ -149,6 +149,22 @@ def test_transposes_in_registers(shape):
     check(module, *([floats(*each)] for each in sizes))
 
 
+def test_weights_that_are_one_number():
+    weight, x = np.broadcast_to(np.float32(0.5), (32, 32, 3, 3)), spoilt(floats(1, 32, 12, 12))
+
+    def program(x):
+        return nn.conv2d(x, weight), nn.conv2d(x, weight[:, :1], groups=32, strides=2)
+
+    assert "winograd" in families(check(trace(program, x.shape), [x]))
+
+
+@pytest.mark.parametrize("method", ["nearest_neighbor", "linear"])
+def test_a_resize_to_the_size_that_the_image_has(method):
+    options = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "rounding_method": "ceil"}
+    module = trace(lambda x: relay.image.resize(x, size=(5,), method=method, **options), ("w",))
+    check(module, [spoilt(floats(5))], [floats(3)])
+
+
 def test_winograd_with_sums_that_overflow_only_in_its_transforms():
     weight, x = floats(32, 32, 3, 3) * 1e-3, np.sign(floats(1, 32, 12, 12)) * 3e38
     exe = check(trace(lambda x: nn.conv2d(x, weight), x.shape), [x])

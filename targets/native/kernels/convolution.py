@@ -43,10 +43,10 @@ def deepest_piece(tile: Tile) -> int:
 
 
 class Blocks(NamedTuple):
-    """There are `count` blocks of pixels, each with `runs` runs of panels."""
+    """Each of the blocks of pixels has so many runs of panels."""
 
     tasks: int
-    count: int
+    blocks: int
     runs: int
 
 

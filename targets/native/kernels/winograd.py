@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.dims import Shape
+from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Kernel, derive
@@ -38,6 +38,8 @@ These lose several times less to rounding than the customary 1 and 2.
 _MOST_SHARED = 32
 """Up to so many patches, threads share the transformed data and divide the weights."""
 _LEAST_IN_BLOCK, _MOST_IN_BLOCK = 26, 64
+_GAP = 16
+"""Elements between the points' matrices, which would else compete for the same cache sets."""
 _FETCH_BYTES_PER_CYCLE = 4
 """What one core can expect from main memory."""
 
@@ -74,9 +76,7 @@ def _evaluated(cells: Sequence[Value]) -> list[Value]:
 
     def without(terms: Sequence[Value], roots: Sequence[float]) -> Value:
         *lower, total = terms
-        for term, coefficient in zip(
-            lower, np.poly([root**2 for root in roots] or [])[::-1] if roots else ()
-        ):
+        for term, coefficient in zip(lower, np.atleast_1d(np.poly(np.square(roots)))[::-1]):
             total = term.multiply_add(coefficient, total)
         return total
 
@@ -200,13 +200,13 @@ def _direct_function(tile: Tile, side: int) -> Code:
 
 
 class Blocks(NamedTuple):
-    """There are `count` blocks of patches, each with `runs` runs of panels.
+    """Each of the blocks of patches has so many runs of panels.
 
     Either a step before transforms all the `shared` patches, or each task does its own block.
     """
 
     tasks: int
-    count: int
+    blocks: int
     runs: int
     shared: int
 
@@ -227,7 +227,7 @@ class Winograd(Sliding):
     """Channels-last `data` with constant `weights` of [3, 3, inputs, outputs]."""
 
     data: Tensor
-    weights: Tensor
+    weights: Array
     windows: Sequence[Window]
     side: int
     shape: Shape
@@ -246,19 +246,22 @@ class Winograd(Sliding):
         side, points, patches = self.side, self.points, dims.product(self.grid)
         spans = [w._replace(kernel=side + 2, stride=side) for w in self.windows]
         image, epilogue = Image.of(plan, self.data, spans), Epilogue(plan, work, result)
-        known: Any = self.weights.array
-        inputs, outputs = known.shape[2:]
+        inputs, outputs = self.weights.shape[2:]
         tile = Tile.fitting(plan.cpu, self.dtype, outputs)
         panels, row = ceildiv(outputs, tile.width), ceildiv(inputs, tile.lanes) * tile.lanes
-        blocks = derive(choose_blocks, patches, panels, points * row * 4, plan.threads)
-        # A line is added to each point's matrix, or they would all compete for the same sets.
-        room = points * (dims.minimum(patches, _MOST_IN_BLOCK) * row + 16)
-        common = plan.allocate((room,), self.dtype).load.buffer
+        blocks = derive(
+            choose_blocks, patches, panels, points * (row + tile.width) * 4, plan.threads
+        )
+
+        def room(most: int) -> Dim:
+            return points * (dims.minimum(patches, most) * row + _GAP)
+
+        common = plan.allocate((room(_MOST_SHARED),), self.dtype).load.buffer
 
         def transform(kernel: Kernel, patch: Int, out: Pointer, count: Value) -> None:
             function = kernel.argument(_data_function(plan.cpu, side, row != inputs))
             table = self._addresses(kernel, image, patch)
-            kernel.call(function, table, kernel.argument(inputs), out, count * row + 16)
+            kernel.call(function, table, kernel.argument(inputs), out, count * row + _GAP)
 
         kernel = Kernel(plan.cpu)
         start = kernel.address(common) + kernel.task * row
@@ -269,22 +272,22 @@ class Winograd(Sliding):
         count, runs, shared = map(kernel.argument, blocks[1:])
         run, block = kernel.task % runs, kernel.task // runs
         top, bottom = part(kernel.argument(patches), block, count)
-        own, height = kernel.scratch(self.dtype, room), bottom - top
+        own, height = kernel.scratch(self.dtype, room(_MOST_IN_BLOCK)), bottom - top
         with kernel.when(shared.equals(0)), kernel.loop(top, bottom) as patch:
             transform(kernel, patch, own + (patch - top) * row, height)
         left = Pointer(
             shared.equals(0).select(own.address, kernel.address(common).address), self.dtype
         )
-        sums = kernel.scratch(self.dtype, points * (_MOST_IN_BLOCK * tile.width + 16))
-        sums_stride, tiles = height * tile.width + 16, (height + (tile.rows - 1)) // tile.rows
+        sums = kernel.scratch(self.dtype, points * (_MOST_IN_BLOCK * tile.width + _GAP))
+        sums_stride, tiles = height * tile.width + _GAP, (height + (tile.rows - 1)) // tile.rows
         share = (tiles + (tile.width * 4 - 1)) // tiles
         with kernel.loop(*part(panels, run, runs)) as number:
             with kernel.loop(0, points) as point:
-                panel = kernel.address(self._packed(plan, tile, known))
+                panel = kernel.address(self._packed(plan, tile))
                 panel += (number * points + point) * (inputs * tile.width)
                 following = (panel + inputs * tile.width).view("int8")
                 with row_tiles(kernel, 0, height, tile.rows) as (index, first, taken):
-                    rows = left + (point * (height * row + 16) + first * row), row
+                    rows = left + (point * (height * row + _GAP) + first * row), row
                     out = sums + (point * sums_stride + first * tile.width), tile.width
                     ahead = following + index * share * inputs, share
                     tile.multiply(kernel, taken, inputs, rows, panel, out, ahead)
@@ -310,7 +313,7 @@ class Winograd(Sliding):
         sums: tuple[Pointer, Int],
     ) -> None:
         """Interpolate one panel of a patch, and hand its rows to the epilogue."""
-        side, (inputs, outputs) = self.side, self.weights.shape[2:]
+        side = self.side
         pixels = kernel.stack(self.dtype, side * side * tile.width)
         batch, y, x = kernel.unify(*kernel.unravel(patch, self.grid))
         height, width = map(kernel.size, self.shape[1:3])
@@ -320,23 +323,23 @@ class Winograd(Sliding):
             epilogue.prefetch(kernel, corner + row * width, columns, column, tile.width)
         spoilt = kernel.call(kernel.argument(_result_function(tile, side)), *sums, pixels)
         with kernel.when(spoilt.differs(0)):
-            weights = kernel.element(self.weights.load, [0, 0, 0, column])
-            sizes = (
-                kernel.size(inputs),
-                kernel.size(outputs) - column,
-                *map(kernel.size, self.weights.strides),
-            )
-            table = self._addresses(kernel, image, patch)
-            kernel.call(
-                kernel.argument(_direct_function(tile, side)), table, pixels, weights, *sizes
-            )
+            self._recompute(kernel, tile, self._addresses(kernel, image, patch), column, pixels)
         with kernel.loop(0, rows) as row:
             given = pixels + row * (side * tile.width), tile.width
             epilogue.apply(kernel, corner + row * width, columns, column, tile.width, given)
 
-    def _packed(self, plan: Plan, tile: Tile, weights: Array) -> Buffer:
+    def _recompute(
+        self, kernel: Kernel, tile: Tile, table: Pointer, column: Value, pixels: Pointer
+    ) -> None:
+        weights, (inputs, outputs) = self.weights, self.weights.shape[2:]
+        strides = [kernel.argument(stride // weights.itemsize) for stride in weights.strides]
+        first = kernel.address(Buffer(self.dtype, weights.size, weights)) + column * strides[-1]
+        function = kernel.argument(_direct_function(tile, self.side))
+        kernel.call(function, table, pixels, first, inputs, outputs - column, *strides)
+
+    def _packed(self, plan: Plan, tile: Tile) -> Buffer:
         """For each panel, its matrix at each point."""
-        inputs, outputs = weights.shape[2:]
+        weights, (inputs, outputs) = self.weights, self.weights.shape[2:]
         starts, matrix = range(0, outputs, tile.width), _weight_transform(self.side)
 
         def pack(flat: Array) -> None:

@@ -130,7 +130,7 @@ def _winograd(
             image = image.slice(axis, first, size, step)
             thinned.append(Window(size, 3, 1, 1, before, 0, count))
         own = (*positions(image, thinned), shape[-1])
-        return plan.pending(Winograd(image, weights.reshape(known.shape[1:]), thinned, side, own))
+        return plan.pending(Winograd(image, known[0], thinned, side, own))
 
     return interleaved(plan, part, steps, shape, data.dtype)
 

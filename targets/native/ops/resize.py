@@ -80,16 +80,24 @@ def _clipped(cell: Value, last: Value) -> Value:
     return cell.at_most(last).at_least(0).cast("int64")
 
 
-def _mixed(low: Value, high: Value, share: Value, is_unchanged: Value) -> Value:
-    return is_unchanged.select(low, low * (1 - share) + high * share)
+def _mixed(low: Value, high: Value, share: Value) -> Value:
+    return low * (1 - share) + high * share
 
 
 def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: Any) -> Tensor:
     data = plan.stored(data)
     old, shape, load = data.shape[axis], replace_dims(data.shape, axis, count), data.load
     like = Tensor.full(shape, 0, "int64")
-    at, mode = Tensor.positions((count,)).cast("float64"), spec.coordinate_transformation_mode
-    at = apply(_coordinate, at, old, count, parameters=(scale, mode))
+    positions, mode = (
+        Tensor.positions((count,)).cast("float64"),
+        spec.coordinate_transformation_mode,
+    )
+    at = apply(_coordinate, positions, old, count, parameters=(scale, mode))
+    # The interpreter leaves an axis alone if its stated size turns out to be the old one.
+    same = select(Relation(old, "==", count), int(scale is None), 0)
+
+    def unless_same(new: Tensor, kept: Tensor) -> Tensor:
+        return apply(Value.select, Tensor.full(new.shape, same, "bool"), kept, new, dtype=new.dtype)
 
     def picked(cells: Tensor) -> Tensor:
         offsets = plan.stored(apply(_clipped, cells, old - 1, dtype="int64") * data.strides[axis])
@@ -97,11 +105,12 @@ def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, sc
         return Tensor.of(shape, Load.of(load.buffer, index, along(offsets, axis, like).node))
 
     if spec.method == "nearest_neighbor":
-        return picked(apply(_nearest, at, parameters=(spec.rounding,)))
+        cells = apply(_nearest, at, parameters=(spec.rounding,))
+        return picked(unless_same(cells, positions))
     low = apply(Value.intrinsic, at, parameters=("floor",))
     share = along(plan.stored((at - low).cast(data.dtype)), axis, like)
-    same = Tensor.full(shape, select(Relation(old, "==", count), int(scale is None), 0), "bool")
-    return apply(_mixed, picked(low), picked(low + 1), share, same)
+    mixed = apply(_mixed, picked(low), picked(low + 1), share)
+    return mixed if same == 0 else unless_same(mixed, picked(positions))
 
 
 @lowers(Resize, Upsampling, refuse=_unusual_resize)
