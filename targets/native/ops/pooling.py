@@ -30,7 +30,7 @@ def _with_indices(op: TensorOp) -> str | None:
     return "native does not give a pool's indices" if len(op.results) > 1 else None
 
 
-@lowers(pooling.AvgPool1d, pooling.AvgPool2d, pooling.AvgPool3d)
+@lowers(pooling.AvgPool1d, pooling.AvgPool2d, pooling.AvgPool3d, refuse=floats_only)
 @lowers(pooling.MaxPool1d, pooling.MaxPool2d, pooling.MaxPool3d, refuse=_with_indices)
 def _pool(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     spec: Any = op.spec
