@@ -159,14 +159,18 @@ def interpreter(args: argparse.Namespace) -> None:
 
 _TIMED = """
 import sys, time, numpy
-{imports}
 path, inputs = sys.argv[1], dict(numpy.load(sys.argv[2]))
 start = time.perf_counter()
+{imports}
+imported = time.perf_counter()
 {work}
-print(time.perf_counter() - start)
+print(time.perf_counter() - imported, time.perf_counter() - start)
 """
 _FIRST_RESULT = {
-    "xrelay": ("import xrelay", "xrelay.compile(xrelay.load(path), threads=2)(**inputs)"),
+    "xrelay": (
+        "import onnx, llvmlite.binding, xrelay.executable, xrelay.files, xrelay.targets.native",
+        "xrelay.compile(xrelay.load(path), threads=2)(**inputs)",
+    ),
     "onnxruntime": ("import onnxruntime", "onnxruntime.InferenceSession(path).run(None, inputs)"),
     "TVM": (
         "import onnx, tvm\nfrom tvm.relax.frontend.onnx import from_onnx",
@@ -178,7 +182,7 @@ _FIRST_RESULT = {
 
 
 def first(args: argparse.Namespace) -> None:
-    """In a new process. xrelay imports its parts as it goes, and that is in its time."""
+    """In a new process, the better of two: after the engine's imports, and with them."""
     pythons = {"xrelay": sys.executable, "onnxruntime": sys.executable}
     pythons |= {"TVM": args.tvm} if args.tvm else {}
 
@@ -193,10 +197,13 @@ def first(args: argparse.Namespace) -> None:
                     imports, work = _FIRST_RESULT[engine]
                     script = _TIMED.format(imports=imports, work=work)
                     command = [python, "-c", script, model_path(name), arrays]
-                    times.append(float(subprocess.check_output(command).split()[-1]))
+                    run = partial(subprocess.check_output, command, stderr=subprocess.DEVNULL)
+                    times += min([float(word) for word in run().split()[-2:]] for _ in range(2))
             yield [name, *times]
 
-    print_table(["file to first result", *(f"{engine} s" for engine in pythons)], rows())
+    print_table(
+        ["file to first result", *(c for e in pythons for c in (f"{e} s", "with imports"))], rows()
+    )
 
 
 SECTIONS = {each.__name__: each for each in (models, memory, call, interpreter, first)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
@@ -27,6 +28,7 @@ Int: TypeAlias = Union["Value", int]
 """An int64 that may be known while the code is generated."""
 
 
+@cache
 def type_text(dtype: str, lanes: int = 1) -> str:
     return _SPELLINGS[dtype] if lanes == 1 else f"<{lanes} x {_SPELLINGS[dtype]}>"
 
@@ -43,7 +45,10 @@ def literal_text(number: Any, dtype: str) -> str:
 
 def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Any:
     def emit(self: Value, other: Operand) -> Value:
-        a, b = self.code.unify(*((other, self) if swap else (self, other)))
+        a, b = self, other
+        if not isinstance(b, Value) or b.lanes != a.lanes:
+            a, b = self.code.unify(a, b)
+        a, b = (b, a) if swap else (a, b)
         name = floats if a.is_float else signed if a.is_signed else unsigned or signed
         dtype = "bool" if "cmp" in name else a.dtype
         return self.code.assign(dtype, a.lanes, f"{name} {a}, {b.text}")
@@ -57,20 +62,17 @@ class Value:
     `//` and `%` truncate, as the machine does, and a divisor must not be 0.
     """
 
-    __slots__ = ("code", "dtype", "lanes", "text")
+    __slots__ = ("code", "dtype", "lanes", "text", "type")
 
     def __init__(self, code: Code, dtype: str, lanes: int, text: str) -> None:
         self.code, self.dtype, self.lanes, self.text = code, dtype, lanes, text
+        self.type = type_text(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
     def __bool__(self) -> bool:
         raise TypeError("a value of generated code is not known yet; use code.when or select")
-
-    @property
-    def type(self) -> str:
-        return type_text(self.dtype, self.lanes)
 
     @property
     def suffix(self) -> str:
