@@ -215,14 +215,6 @@ def instantiate(
     return instance
 
 
-def function_value(builder: Builder, callee: FuncOp, signature: FnType) -> SSAValue:
-    """A global function as a value of one type: a closure that calls it."""
-    instance, generic = Instance(), callee.function_type
-    for pair in zip((*generic.inputs, *generic.outputs), signature.children):
-        instance.learn(*pair)
-    return closure(builder, signature, lambda *a: call(builder, callee, a, instance.variables))
-
-
 def declare_function(
     module: ModuleOp, name: str, parameters: Sequence[Attribute], results: Sequence[Attribute]
 ) -> FuncOp:

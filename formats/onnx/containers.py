@@ -21,6 +21,10 @@ from xrelay.dialects.types import TensorType
 from xrelay.formats.onnx.tensors import element_dtype
 
 
+class RanksDiffer(Error):
+    """Values that must share a type have several ranks."""
+
+
 class Form(NamedTuple):
     """An ONNX type without its dims. An empty container may not tell the rank of its tensors."""
 
@@ -105,7 +109,7 @@ def common_form(forms: Iterable[Form], what: str) -> Form:
     if len(dtypes) > 1:
         raise Error(f"{what} differ in dtype: {' and '.join(sorted(dtypes))}")
     if len(ranks) > 1:
-        raise Error(f"{what} have the ranks {sorted(ranks)}, but a rank must be static")
+        raise RanksDiffer(f"{what} have the ranks {sorted(ranks)}, but a rank must be static")
     return Form(dtypes.pop(), min(ranks, default=None), sequences.pop(), True in optionals)
 
 

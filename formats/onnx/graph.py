@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from xrelay.dialects.errors import Error, describe_location, node_location
 from xrelay.dialects.limits import DEEPEST_NESTING
 from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
-from xrelay.formats.onnx.containers import Items, form_of
+from xrelay.formats.onnx.containers import Items, RanksDiffer, form_of
 from xrelay.formats.onnx.node import Node, is_tensor
 from xrelay.formats.onnx.registry import CONVERTERS
 from xrelay.formats.onnx.schemas import (
@@ -26,6 +27,7 @@ from xrelay.formats.onnx.schemas import (
     find_signature,
     function_body,
 )
+from xrelay.formats.onnx.sinking import with_first_reader
 from xrelay.formats.onnx.structure import (
     Functions,
     function_key,
@@ -37,6 +39,8 @@ from xrelay.formats.onnx.structure import (
 from xrelay.formats.onnx.tensors import TensorReader, element_code
 
 MALFORMED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
+MOST_SUNK = 32
+"""The most nodes that an `If` takes in. A nested one takes fewer, as the work multiplies."""
 _PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.INT: lambda attribute: attribute.i,
     AttributeProto.INTS: lambda attribute: tuple(attribute.ints[:]),
@@ -144,17 +148,29 @@ class Scope:
         if len(names) != len(inputs):
             raise Error(f"graph '{graph.name}' must take {len(inputs)} inputs, not {len(names)}")
         self.values.update(zip(names, inputs))
-        self.convert_all(graph.node)
-        return [self.value(output.name) for output in graph.output]
+        outputs = [output.name for output in graph.output]
+        self.convert_all(graph.node, outputs)
+        return [self.value(name) for name in outputs]
 
-    def convert_all(self, nodes: Sequence[NodeProto]) -> None:
-        location = self.builder.location
-        for index, node in enumerate(nodes):
-            if any(name not in self.values and name not in self for name in names_read(node)):
-                for each in in_order(nodes[index:], self.values):
-                    self.convert(each)
-                break
-            self.convert(node)
+    def convert_all(self, nodes: Sequence[NodeProto], outputs: Collection[str]) -> None:
+        location, pending = self.builder.location, list(reversed(nodes))
+        is_sorted, attempts = False, Counter[str]()
+        while pending:
+            node = pending.pop()
+            if not is_sorted and any(
+                n not in self.values and n not in self for n in names_read(node)
+            ):
+                pending, is_sorted = in_order([node, *reversed(pending)], self.values)[::-1], True
+                continue
+            try:
+                self.convert(node)
+            except RanksDiffer as error:
+                attempts[name := node_name(node)] += 1
+                may_grow = node.op_type == "If" and attempts[name] <= MOST_SUNK >> 2 * self.depth
+                later = with_first_reader(node, pending[::-1], outputs) if may_grow else None
+                if later is None:
+                    raise Error(str(error)) from None
+                pending = later[::-1]
         self.builder.location = location
 
     # Nodes
@@ -176,7 +192,8 @@ class Scope:
             if " at node '" in str(error):
                 raise
             cause = error if isinstance(error, Error) else f"the node is malformed ({error})"
-            raise Error(f"{proto.op_type} at {describe_location(location)}: {cause}") from error
+            kind = RanksDiffer if isinstance(error, RanksDiffer) else Error
+            raise kind(f"{proto.op_type} at {describe_location(location)}: {cause}") from error
 
     def _results(self, proto: NodeProto) -> Any:
         attributes = {}
@@ -235,7 +252,7 @@ class Scope:
         scope = self.nested(parent=parent, opsets=opsets, arguments=attributes, call=name)
         scope.values.update(dict.fromkeys(function.input))
         scope.values.update((p, self.find(a)) for p, a in zip(function.input, call.input) if a)
-        scope.convert_all(function.node)
+        scope.convert_all(function.node, function.output)
         return [
             scope.find(o) if wanted else None for o, wanted in zip(function.output, call.output)
         ]

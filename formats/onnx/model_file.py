@@ -26,7 +26,7 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 def read_model(path: Path) -> tuple[ModelProto, dict[str, Array]]:
     """The model, and the bytes that were taken out of its initializers, by name."""
     try:
-        if path.suffix == ".onnxtxt":
+        if path.suffix.lower() == ".onnxtxt":
             return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
         with path.open("rb") as file:
             return _Splitter(file).split()

@@ -15,8 +15,9 @@ from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
-from xrelay.dialects.ops.elementwise import Cast
+from xrelay.dialects.ops.elementwise import Cast, Copy
 from xrelay.dialects.ops.reshape import Reshape
+from xrelay.dialects.rules import ShapeRules
 from xrelay.dialects.types import TensorType, tensor_type
 from xrelay.dialects.weights import WeightsAttr
 from xrelay.formats.onnx.schemas import Signature
@@ -177,6 +178,12 @@ class Node:
             return value
         literal = all(dims.proves_le(1, dim) for dim in shape)
         return self.emit(Reshape, value, newshape=tuple(shape), allowzero=not literal)
+
+    def guard(self, rules: ShapeRules, subject: SSAValue) -> None:
+        """Check what `rules` could not prove, for a node that has no one op to require it."""
+        for requirement in rules.requirements:
+            user: Any = self.emit(Copy, subject).owner
+            self.builder.guard(requirement, user)
 
     def as_scalar(self, value: SSAValue) -> SSAValue:
         """Exporters often write a scalar as a vector of one element."""

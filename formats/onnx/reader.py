@@ -65,7 +65,7 @@ def _convert(
     scope.define_initializers(graph, raw)
     for each, argument in zip(inputs, main.body.block.args):
         scope.values[each.name] = flipped(scope.builder, argument)
-    scope.convert_all(graph.node)
+    scope.convert_all(graph.node, [each.name for each in graph.output])
     functions.finish_function(main, [_output(scope, each.name) for each in graph.output])
     for op in model.constants:
         if op.parent is not None and op.results[0].first_use is None:

@@ -7,7 +7,9 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
 from xrelay.dialects.core import IfOp
+from xrelay.dialects.dims import Dim, Relation
 from xrelay.dialects.errors import Error
+from xrelay.dialects.rules import ShapeRules
 from xrelay.formats.onnx.containers import common_form, form_of, materialize
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts
@@ -24,14 +26,31 @@ def branch(node: Node) -> Sequence[Any]:
         with node.scope.model.undone_on_failure():
             return _fill(node, op)
     except Error as error:
-        truth = node.known(condition)
-        if truth is None:
-            raise
-        if truth.dtype != bool:
-            symbols = ", ".join(sorted(dims.symbols_of(truth.flat)))
-            raise Error(f"{error}; shapes= can decide the branch by fixing {symbols}") from None
+        failure, truth = error, node.known(condition)
     node.builder.block.erase_op(op, safe_erase=False)
-    return _run(node, _BRANCHES[not truth])
+    if truth is None:
+        raise failure
+    if truth.dtype == bool:
+        return _run(node, _BRANCHES[not truth])
+    if isinstance(failure, _BranchError):
+        return _other_branch(node, condition, truth.item(), failure)
+    symbols = ", ".join(sorted(dims.symbols_of(truth.flat)))
+    raise type(failure)(f"{failure}; shapes= can decide the branch by fixing {symbols}")
+
+
+class _BranchError(Error):
+    def __init__(self, name: str, cause: Error) -> None:
+        super().__init__(str(cause))
+        self.name = name
+
+
+def _other_branch(node: Node, condition: SSAValue, truth: Dim, failure: _BranchError) -> list[Any]:
+    """One branch cannot run, so the dims must choose the other."""
+    then = failure.name != _BRANCHES[0]
+    rules, relation = ShapeRules(), Relation(truth, "!=" if then else "==", 0)
+    rules.require(relation, what=f"the dims avoid its {failure.name} ({failure})")
+    node.guard(rules, condition)
+    return _run(node, _BRANCHES[not then])
 
 
 def _run(node: Node, name: str) -> list[Any]:
@@ -43,7 +62,10 @@ def _fill(node: Node, op: IfOp) -> Sequence[SSAValue]:
     builder, outcomes = node.builder, []
     for region, name in zip(op.regions, _BRANCHES):
         with builder.inside(region.block):
-            outcomes.append(_run(node, name))
+            try:
+                outcomes.append(_run(node, name))
+            except Error as error:
+                raise _BranchError(name, error) from error
     if len(outcomes[0]) != len(outcomes[1]):
         raise Error("the branches differ in their number of outputs")
     forms = [common_form(map(form_of, pair), "the branches' outputs") for pair in zip(*outcomes)]

@@ -29,6 +29,12 @@ class _Body:
         self._names = captures(self._graph.proto)
         self.captured = [self._graph.scope.find(name) for name in self._names]
 
+    @property
+    def scalar_shapes(self) -> list[tuple[int, ...]]:
+        """Of a loop's index and condition, which a body may declare as vectors of one element."""
+        ranks = [len(each.type.tensor_type.shape.dim) for each in self._graph.proto.input]
+        return [(1,) * min(rank, 1) for rank in (*ranks, 0, 0)[:2]]
+
     def run(
         self, node: Node, captured: Sequence[Any], inputs: Sequence[Any], carried: int
     ) -> Outcome:
@@ -69,9 +75,11 @@ def loop(node: Node) -> Sequence[Any]:
 
     def iteration(inner: Node, index: SSAValue, carried: list[Any], captured: list[Any]) -> Outcome:
         nonlocal never_breaks
-        (proceed, *state), rows = body.run(inner, captured, (index, *carried), len(carried))
-        proceed = inner.as_scalar(proceed)
-        never_breaks &= _original(proceed) is carried[0] or _is_true(inner, proceed)
+        index, go = map(inner.reshape, (index, carried[0]), body.scalar_shapes)
+        inputs = (index, go, *carried[1:])
+        (proceed, *state), rows = body.run(inner, captured, inputs, len(carried))
+        is_passed_on, proceed = _original(proceed) is go, inner.as_scalar(proceed)
+        never_breaks &= is_passed_on or _is_true(inner, proceed)
         return Outcome((proceed, *state), rows)
 
     initial = (condition, *node.inputs[2:])
@@ -108,8 +116,7 @@ def _common_length(node: Node, tensors: Sequence[SSAValue], axes: Sequence[int])
     lengths = [shape[normalize_axis(axis, len(shape))] for shape, axis in zip(shapes, axes)]
     rules = ShapeRules()
     length = reduce(partial(rules.equal, what="the scanned axes are equal"), lengths)
-    for requirement in rules.requirements:
-        node.builder.guard(requirement, node.emit(Copy, tensors[0]).owner)  # type: ignore[arg-type]
+    node.guard(rules, tensors[0])
     return length
 
 

@@ -237,3 +237,42 @@ def test_functions_that_never_end_or_explode_are_refused():
         xrelay.load(calling_functions(2, "y = local.F0(x)"))
     with pytest.raises(xrelay.Error, match="expand to more than"):
         xrelay.load(calling_functions(60, "y = Neg(x)"))
+
+
+SQUEEZE_THEN_READ = """
+g (float[n, k] x) => (float[] y, float[] z) <int64 one = {1}, int64[1] last = {-1}> {
+  shape = Shape(x)
+  size = Gather(shape, one)
+  is_one = Equal(size, one)
+  t = If(is_one) <
+    then_branch = a () => (float[] p) { p = Squeeze(x, last) },
+    else_branch = b () => (float[] q) { q = Identity(x) }>
+  z = Neg(x)
+  r = Relu(t)
+  READER
+}"""
+
+
+def test_if_takes_in_its_readers_until_the_ranks_agree():
+    source = model(SQUEEZE_THEN_READ.replace("READER", "s = Add(r, t) y = Reshape(s, last)"))
+    assert_agrees(source, {"x": floats(2, 1)}, {"x": floats(2, 3)})
+
+
+def test_dims_must_choose_the_only_branch_that_fits_its_readers():
+    text = SQUEEZE_THEN_READ.replace("Squeeze", "ReduceSum<keepdims = 0>")
+    module = xrelay.load(model(text.replace("READER", 'y = Einsum<equation = "i,j->ij">(r, t)')))
+    x = np.float32([[-1], [2]])
+    assert xrelay.compile(module)(x)[0].tolist() == [[0, 0], [-2, 4]]
+    with pytest.raises(xrelay.Error, match="avoid its else_branch"):
+        xrelay.interpret(module, floats(2, 3))
+
+
+def test_loop_body_may_declare_its_index_as_a_vector():
+    source = model("""
+    g (int64 count) => (int64[?, 2] y) {
+      y = Loop(count, "") <body = b (int64[1] i, bool[1] go) => (bool[1] on, int64[2] row) {
+        on = Identity(go)
+        row = Concat<axis = 0>(i, i)
+      }>
+    }""")
+    assert xrelay.interpret(xrelay.load(source), 2).tolist() == [[0, 0], [1, 1]]
