@@ -25,12 +25,12 @@ from xrelay.formats.onnx.tensors import TensorReader
 def read_onnx(source: Path | ModelProto, shapes: Shapes | None = None) -> ModuleOp:
     """`shapes` refines the declared shapes of inputs: each dim is a size, a name or None."""
     if isinstance(source, ModelProto):
-        proto, raw, folder, label = source, {}, None, "the model"
+        proto, raw, path, label = source, {}, None, "the model"
     else:
-        (proto, raw), folder, label = read_model(Path(source)), Path(source).parent, str(source)
+        (proto, raw), path, label = read_model(Path(source)), Path(source), str(source)
     _check_header(proto, label)
     try:
-        return _convert(upgraded(proto, raw), raw, TensorReader(folder), shapes or {})
+        return _convert(upgraded(proto, raw), raw, TensorReader(path), shapes or {})
     except MALFORMED as error:
         raise Error(f"{label} is damaged ({error})") from error
 

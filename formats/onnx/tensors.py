@@ -29,10 +29,14 @@ def element_code(dtype: str) -> int:
 
 
 class TensorReader:
-    """Reads the tensors of one model, whose external data must lie under `folder`."""
+    """Reads the tensors of one model, whose external data must lie under the folder of its file.
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder and folder.resolve()
+    If that file is a link, as in Hugging Face's cache, a link may also lead to where it does.
+    """
+
+    def __init__(self, model: Path | None = None) -> None:
+        self._folder = model and model.parent.resolve()
+        self._real_folder = model and model.resolve().parent
         self._files: dict[str, Array] = {}
 
     def __call__(self, tensor: TensorProto, raw: Array | None = None) -> Array:
@@ -83,8 +87,8 @@ class TensorReader:
         relative = Path(location)
         try:
             path = (self._folder / relative).resolve()
-            inside = path.is_relative_to(self._folder) and ".." not in relative.parts
-            if relative.is_absolute() or not inside:
+            inside = path.is_relative_to(self._folder) or path.parent == self._real_folder
+            if relative.is_absolute() or ".." in relative.parts or not inside:
                 raise Error(f"its data file '{location}' is outside the model's folder")
             if not path.is_file():
                 raise Error(f"its data file '{location}' is missing")

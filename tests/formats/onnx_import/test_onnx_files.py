@@ -216,3 +216,19 @@ def test_external_data_stays_in_the_model_folder(tmp_path):
     ):
         with pytest.raises(xrelay.Error, match=message):
             xrelay.load(external_model(folder / "m.onnx", (2, 2), **entries))
+
+
+def test_model_and_data_may_be_links_into_one_folder(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    (blobs / "2").write_bytes(np.float32([1, 2, 3, 4]).tobytes())
+    (snapshot / "w.bin").symlink_to(blobs / "2")
+    (snapshot / "m.onnx").symlink_to(external_model(blobs / "1.onnx", (2, 2), location="w.bin"))
+    module = xrelay.load(snapshot / "m.onnx")
+    (weights,) = (op.array for op in module.walk() if op.name == "relay.constant")
+    assert weights.tolist() == [[1, 2], [3, 4]]
+    (blobs / "2").rename(tmp_path / "2")
+    (blobs / "2").symlink_to(tmp_path / "2")
+    with pytest.raises(xrelay.Error, match="outside"):
+        xrelay.load(snapshot / "m.onnx")
