@@ -25,7 +25,7 @@ from xrelay.dialects.language.patterns import BIND, TUPLE, Pattern
 from xrelay.dialects.uses import captures
 from xrelay.runtime.machine import SIZES, Body, Frame, Run, store
 from xrelay.runtime.plan import FunctionPlan, plan_step
-from xrelay.runtime.values import Data, Reference, data_class, typed_tensors
+from xrelay.runtime.values import Data, ListData, Reference, data_class, typed_tensors
 
 
 class Closure:
@@ -144,7 +144,9 @@ def _match(op: MatchOp, plan: FunctionPlan) -> Run:
                 store(frame, slots, bound)
                 return body, frame
         found = f"this {value.constructor}" if isinstance(value, Data) else "the value"
-        raise error_at(op, f"no pattern matches {found}")
+        ran_out = isinstance(value, ListData) and not value.fields
+        hint = ": the list is empty, or a position in it is out of range" if ran_out else ""
+        raise error_at(op, f"no pattern matches {found}{hint}")
 
     return run
 
