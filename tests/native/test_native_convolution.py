@@ -122,7 +122,7 @@ def test_random_resizing(seed):
 
 @pytest.mark.parametrize(
     ("size", "inputs", "outputs", "padding"),
-    [(("h", "w"), 32, 48, 1), (("h", "w"), 35, 29, (0, 2, 1, 0)), ((7, 7), 96, 96, 1)],
+    [(("h", "w"), 32, 48, 1), (("h", "w"), 35, 29, (0, 2, 1, 0)), ((13, 14), 96, 96, 1)],
 )
 def test_winograd_keeps_infinities_where_they_belong(size, inputs, outputs, padding):
     weight = floats(outputs, inputs, 3, 3)

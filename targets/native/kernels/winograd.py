@@ -40,14 +40,16 @@ _MOST_SHARED = 32
 _LEAST_IN_BLOCK, _MOST_IN_BLOCK = 26, 64
 _GAP = 16
 """Elements between the points' matrices, which would else compete for the same cache sets."""
-_FETCH_BYTES_PER_CYCLE = 4
-"""What one core can expect from main memory."""
+_FETCH_BYTES_PER_CYCLE = 2
+"""Half of what a core gets from main memory, as transformed weights cost room as well as time."""
 
 
-def best_side(cpu: Cpu, windows: Sequence[Window], weights: Array, speed: int) -> int | None:
-    """The side of the patches that take the fewest cycles on one image. None if direct is best.
+def best_side(
+    cpu: Cpu, batch: Dim, windows: Sequence[Window], weights: Array, speed: int
+) -> int | None:
+    """The side of the patches that take the fewest cycles. None if the direct kernel is best.
 
-    `speed` is that of the direct kernel, in multiples of float32's.
+    `speed` is that kernel's, in multiples of float32's. An unknown batch counts as one image.
     """
     steps = [(w.kernel, w.stride, w.dilation) for w in windows]
     if steps != [(3, 1, 1)] * 2 or weights.dtype != np.float32:
@@ -56,6 +58,7 @@ def best_side(cpu: Cpu, windows: Sequence[Window], weights: Array, speed: int) -
 
     def cycles(side: int) -> float:
         patches = math.prod(ceildiv(typical(w.count), side) for w in windows)
+        patches *= batch if isinstance(batch, int) else 1
         points = (side + 2) ** 2
         products = patches * points * inputs * max(outputs, cpu.lanes) / (2 * cpu.lanes)
         fetching = points * inputs * outputs * 4 / _FETCH_BYTES_PER_CYCLE
