@@ -23,13 +23,16 @@ def captures(op: Operation) -> list[SSAValue]:
 
 def _outer_operands(op: Operation) -> Iterator[SSAValue]:
     inner: set[SSAValue] = set()
-    for nested in op.walk():
+    pending = [op]  # xDSL's `walk` would cost the depth of the nesting for each op
+    while pending:
+        nested = pending.pop()
         if nested is not op:
             yield from (value for value in nested.operands if value not in inner)
             inner.update(nested.results)
-        for region in nested.regions:
+        for region in reversed(nested.regions):
             for block in region.blocks:
                 inner.update(block.args)
+                pending.extend(reversed(block.ops))
 
 
 def is_removable(op: Operation) -> bool:
