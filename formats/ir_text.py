@@ -111,6 +111,8 @@ def parse_ir(
         raise Error(
             f"{name} has format version {found[1]}, but this xrelay reads version {FORMAT_VERSION}"
         )
+    if not text.strip():
+        raise Error(f"{name} is empty")
     parser = None
     try:
         _check_strings(text, name)

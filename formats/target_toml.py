@@ -14,7 +14,7 @@ from xrelay.passes.target_limits import TYPE_KEYS, Limits, LimitTable
 
 _KEYS: dict[str, tuple[type, str]] = {
     "name": (str, "a string"),
-    "ops": (list, "a list of op names"),
+    "ops": (list, "a list of op names (their limits go under [limits.NAME])"),
     "limits": (dict, "a table for each op"),
     "patterns": (dict, "a table of patterns"),
     "bind_constants": (bool, "true or false"),
@@ -39,6 +39,8 @@ def _target(table: dict[str, Any], default_name: str) -> Target:
         if key in _KEYS and type(value) is not _KEYS[key][0]:
             raise Error(f"'{key}' must be {_KEYS[key][1]}, got {value!r}")
     name, ops = table.get("name", default_name), table.get("ops", [])
+    if "ops" not in table and "patterns" not in table:
+        raise Error("a target needs 'ops' or 'patterns'")
     if not all(isinstance(op, str) for op in ops):
         raise Error(f"'ops' must be {_KEYS['ops'][1]}")
     texts = dict(_dotted(table.get("patterns", {}), lambda key, value: not isinstance(value, dict)))

@@ -153,3 +153,21 @@ def test_modules_saved_by_the_first_release_still_run():
         y, where = run(**{"input.1": x, "flip": True})
         np.testing.assert_array_equal(y, -hidden.reshape(2, 3, 3))
         np.testing.assert_array_equal(where, np.argwhere(hidden))
+
+
+def test_nesting_that_protobuf_cannot_hold_is_refused(tmp_path):
+    (tmp_path / "deep.mlir").write_text(nested_branches(40))
+    with pytest.raises(xrelay.Error, match="nest too deeply for ONNX"):
+        xrelay.save(xrelay.load(tmp_path / "deep.mlir"), tmp_path / "deep.onnx")
+    (tmp_path / "deep.mlir").write_text(nested_branches(30))
+    xrelay.save(xrelay.load(tmp_path / "deep.mlir"), tmp_path / "deep.onnx")
+    assert xrelay.interpret(xrelay.load(tmp_path / "deep.onnx"), True)
+
+
+def test_empty_files_are_named(tmp_path):
+    for name in ("m.mlir", "npu.toml"):
+        (tmp_path / name).touch()
+    with pytest.raises(xrelay.Error, match=r"m\.mlir is empty"):
+        xrelay.load(tmp_path / "m.mlir")
+    with pytest.raises(xrelay.Error, match=r"npu\.toml: a target needs 'ops'"):
+        xrelay.partition(dense_model(), [tmp_path / "npu.toml"])

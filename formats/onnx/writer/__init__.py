@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -50,8 +51,11 @@ class Export(NamedTuple):
         return sum(each.value.nbytes for each in self.main.weights if each.value is not None)
 
     def proto(self, store: Store = embed) -> ModelProto:
-        with nesting_room():
-            return model_proto(self.main, self.callees, store)
+        try:
+            with nesting_room():
+                return model_proto(self.main, self.callees, store)
+        except DecodeError:  # protobuf copies a message by parsing it, to a depth of 100
+            raise Error("branches and loops nest too deeply for ONNX, which takes 30") from None
 
 
 def export(function: FuncOp) -> Export:
