@@ -42,7 +42,7 @@ def find_signature(domain: str, op_type: str, opset: int) -> Signature:
         {parameter.name: index for index, parameter in enumerate(schema.inputs)},
         schema.min_input,
         schema.max_input,
-        {name: each.type.value for name, each in attributes.items()},
+        {name: each.type.value for name, each in attributes.items()},  # type: ignore[attr-defined]
         {name: each.default_value for name, each in attributes.items() if each.default_value.type},
         tuple(name for name, each in attributes.items() if each.required),
         schema,
