@@ -39,8 +39,6 @@ def _target(table: dict[str, Any], default_name: str) -> Target:
         if key in _KEYS and type(value) is not _KEYS[key][0]:
             raise Error(f"'{key}' must be {_KEYS[key][1]}, got {value!r}")
     name, ops = table.get("name", default_name), table.get("ops", [])
-    if "ops" not in table and "patterns" not in table:
-        raise Error("a target needs 'ops' or 'patterns'")
     if not all(isinstance(op, str) for op in ops):
         raise Error(f"'ops' must be {_KEYS['ops'][1]}")
     texts = dict(_dotted(table.get("patterns", {}), lambda key, value: not isinstance(value, dict)))
@@ -62,6 +60,8 @@ def _target(table: dict[str, Any], default_name: str) -> Target:
     used = {*target.ops, *re.findall(r"[\w.]+", " ".join(texts.values()))}
     if unused := sorted(special.keys() - used):
         raise Error(f"{unused[0]} has limits, but is in neither 'ops' nor a pattern")
+    if "ops" not in table and "patterns" not in table:
+        raise Error("a target needs 'ops' or 'patterns'")
     return target
 
 
