@@ -15,11 +15,10 @@ from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import ConstantOp, GuardOp, IfOp, YieldOp
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, suggestion
-from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.limits import nesting_room, paused_collector
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.partitioning import TargetLike, partition, resolve_targets
 from xrelay.passes import pass_class
-from xrelay.passes.rewriting import paused_collector
 from xrelay.passes.target_kernels import build_kernels
 from xrelay.pipeline import apply
 from xrelay.runtime.arguments import Signature

@@ -13,6 +13,7 @@ from xrelay.dialects.base import RelayOp
 from xrelay.dialects.core import ConstantOp, GuardOp
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
+from xrelay.dialects.limits import nesting_room, paused_collector
 from xrelay.dialects.types import substitute_type
 from xrelay.dialects.uses import reads
 
@@ -27,7 +28,8 @@ def structurally_equal(a: Operation, b: Operation) -> bool:
     its data, wherever and however often that is written. A function is compared with the functions
     that it calls, whatever their names.
     """
-    return _Listing(a).entries == _Listing(b).entries
+    with nesting_room(), paused_collector():
+        return _Listing(a).entries == _Listing(b).entries
 
 
 class _Listing:

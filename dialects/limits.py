@@ -1,5 +1,6 @@
-"""Limits that keep a hostile or broken file from exhausting the process."""
+"""What keeps a deep or a large module from exhausting the process."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,3 +21,15 @@ def nesting_room() -> Iterator[None]:
         yield
     except RecursionError:
         raise Error(f"the program nests too deeply (the limit is {DEEPEST_NESTING})") from None
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """Python's cycle collector would rescan a growing module over and over."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,6 +1,5 @@
 """What the passes share: a rewriter that infers types, and rules indexed by their root op."""
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,20 +23,9 @@ from xrelay.dialects.functions import (
     open_functions,
     update_signature,
 )
+from xrelay.dialects.limits import paused_collector
 from xrelay.dialects.tensor_op import TensorOp
 from xrelay.dialects.types import substitute_type
-
-
-@contextmanager
-def paused_collector() -> Iterator[None]:
-    """Python's cycle collector would rescan a growing module over and over."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from xrelay.dialects.call import CallOp
 from xrelay.dialects.core import GuardOp, IfOp
 from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error, error_at
-from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.limits import nesting_room, paused_collector
 from xrelay.dialects.ops.elementwise import Elementwise
 from xrelay.dialects.rules import holds
 from xrelay.dialects.tensor_op import TensorOp
@@ -39,7 +39,7 @@ class Program:
 
     def plan(self, function: FuncOp) -> FunctionPlan:
         if function not in self._plans:
-            with nesting_room():
+            with nesting_room(), paused_collector():
                 plan = FunctionPlan(self, Signature(function), function.body.block)
             self._plans[function] = plan
         return self._plans[function]

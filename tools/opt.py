@@ -15,12 +15,11 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xrelay import files
 from xrelay.dialects.errors import Error
-from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.limits import nesting_room, paused_collector
 from xrelay.dialects.verify import verify
 from xrelay.formats.atomic import decode_text, write_file
 from xrelay.formats.ir_text import parse_ir, print_ir, save_ir, stored_constants
 from xrelay.passes import PASS_NAMES
-from xrelay.passes.rewriting import paused_collector
 from xrelay.pipeline import parse_passes
 from xrelay.tools import options
 from xrelay.tools.console import progress, run_program

@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.errors import Error
-from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.limits import nesting_room, paused_collector
 from xrelay.formats.relay_text.constants import Constants
 from xrelay.formats.relay_text.declarations import Declarations
 from xrelay.formats.relay_text.emission import ModuleEmitter
@@ -18,7 +18,6 @@ from xrelay.formats.relay_text.parser import parse
 from xrelay.formats.relay_text.relations import Relations
 from xrelay.formats.relay_text.scopes import Resolver
 from xrelay.formats.relay_text.source import Source, SourceError
-from xrelay.passes.rewriting import paused_collector
 
 
 def read_relay(text: str, filename: str, params: Mapping[str, Any] | None = None) -> ModuleOp:

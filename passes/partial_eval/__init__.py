@@ -19,7 +19,7 @@ from xrelay.dialects import functions
 from xrelay.dialects.core import GuardOp
 from xrelay.dialects.errors import Error
 from xrelay.dialects.language import building
-from xrelay.dialects.limits import nesting_room
+from xrelay.dialects.limits import nesting_room, paused_collector
 from xrelay.dialects.rules import decide
 from xrelay.passes.partial_eval.cleanup import clean_up
 from xrelay.passes.partial_eval.constant_parameters import bind_constant_parameters
@@ -27,7 +27,7 @@ from xrelay.passes.partial_eval.evaluator import Abandoned, Evaluator
 from xrelay.passes.partial_eval.source import Source, is_opaque, op_count
 from xrelay.passes.partial_eval.tasks import complete
 from xrelay.passes.partial_eval.unfolding import Budget, GaveUp, Unfolder
-from xrelay.passes.rewriting import RelayPass, paused_collector
+from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.simplify.dead_code import remove_dead_code
 
 __all__ = ["Budget", "GaveUp", "PartialEval", "partial_eval"]
