@@ -4,7 +4,7 @@ import pytest
 from differential import check_onnx, check_relay
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", [*range(120), 14939])
 def test_onnx_graph(seed):
     check_onnx(seed)
 

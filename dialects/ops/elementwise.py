@@ -140,7 +140,7 @@ class Erf(FloatUnary, name="erf"):
             from scipy.special import erf
 
             return erf(data)
-        result = data.astype(np.float32, order="C")
+        result = np.array(data, np.float32, order="C")
         flat = result.reshape(-1)
         for start in range(0, flat.size, _ERF_BLOCK):
             x = flat[start : start + _ERF_BLOCK]

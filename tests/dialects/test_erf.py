@@ -15,3 +15,8 @@ def test_float32_erf_is_within_four_ulp():
 def test_float32_erf_keeps_special_values():
     x = np.float32([np.inf, -np.inf, -0.0, np.nan])
     assert Erf().compute(x).tobytes() == np.float32([1, -1, -0.0, np.nan]).tobytes()
+
+
+def test_erf_of_a_scalar():
+    for x in (np.float32(0.5), np.array(0.5, np.float32)):
+        np.testing.assert_allclose(Erf().compute(x), erf(0.5), rtol=1e-6)
