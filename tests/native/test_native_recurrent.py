@@ -61,8 +61,10 @@ def test_weights_and_width_may_be_inputs():
     check(module, *([floats(*shape) / 3 for shape in each] for each in shapes))
 
 
-def test_threads_share_the_units_and_change_nothing():
-    module, arguments = layer(Gru, 200, 40, 1)
+@pytest.mark.parametrize(("hidden", "direction"), [(200, "forward"), (370, "bidirectional")])
+def test_threads_share_the_units_and_change_nothing(hidden, direction):
+    """The wider layer's directions take turns."""
+    module, arguments = layer(Gru, hidden, 40, 1, direction=direction)
     given = arguments(40, 1)
     alone = check(module, given, threads=1)(*given)
     exe = compile_whole(module, threads=3)

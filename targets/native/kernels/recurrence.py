@@ -18,6 +18,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import AnyStrideKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import join
+from xrelay.targets.native.kernels.few_rows import FEW_ROWS
 from xrelay.targets.native.kernels.strided_loops import part
 from xrelay.targets.native.kernels.tiles import RegisterTile, row_tiles
 from xrelay.targets.native.llvm import atomics
@@ -25,12 +26,15 @@ from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
 _LEAST_ROWS = 12
 """Of a block of the batch, to repay reading all the weights."""
 _LEAST_PART = 24_000
 """The multiply-adds of a round that repay waiting for another core."""
+_CACHED_WEIGHTS = 1 << 17
+"""So many stay in a core's cache. Directions take turns if most of their weights then do."""
 _WORDS_APART = 16
 _SPINS = 1 << 10
 """Polls before a waiting thread lets the system run another, which it may be waiting for."""
@@ -50,6 +54,8 @@ class Round(NamedTuple):
 
 class Teams(NamedTuple):
     tasks: Count
+    turns: Count
+    """The directions that a team takes, one after the other."""
     blocks: Count
     parts: Count
 
@@ -58,11 +64,15 @@ def choose_teams(
     directions: Number, batch: Number, groups: Number, row_work: Number, threads: Number
 ) -> Teams:
     """`row_work` is the multiply-adds of one row of the batch in a round."""
-    each = (threads // directions).at_least(1)
+    cached = _CACHED_WEIGHTS * threads
+    fits_alone = (row_work * directions > cached) & (row_work <= 2 * cached)
+    turns = (fits_alone & (batch <= FEW_ROWS)).select(directions, 1)
+    abreast = directions // turns
+    each = (threads // abreast).at_least(1)
     blocks = each.at_most(batch // _LEAST_ROWS).at_least(1)
     parts = (each // blocks).at_most(batch // blocks * row_work // _LEAST_PART)
     parts = groups.ceildiv(groups.ceildiv(parts.at_least(1))).at_least(1)
-    return Teams(directions * blocks * parts, blocks, parts)
+    return Teams(abreast * blocks * parts, turns, blocks, parts)
 
 
 class _Place(NamedTuple):
@@ -88,19 +98,23 @@ def recur(plan: Plan, rounds: Sequence[Round], is_reversed: bool) -> None:
     progress = plan.copy(Tensor.full((tasks * _WORDS_APART,), 0, "int64"))
 
     kernel = AnyStrideKernel(plan.cpu)
-    blocks, parts = map(kernel.argument, shares)
+    turns, blocks, parts = map(kernel.argument, shares)
     team, length = kernel.task // parts, kernel.argument(steps)
-    direction, rows = team // blocks, part(kernel.argument(batch), team % blocks, blocks)
+    rows = part(kernel.argument(batch), team % blocks, blocks)
     words = kernel.address(progress.load.buffer) + team * parts * _WORDS_APART
-    with kernel.loop(0, length) as step:
+    with kernel.loop(0, turns) as turn, kernel.loop(0, length) as step:
+        direction, done = team // blocks + turn, (turn * length + step) * len(rounds)
         time = (direction + int(is_reversed) > 0).select(length - 1 - step, step)
+        place = _Place(time, direction, rows)
         for number, each in enumerate(rounds):
-            with _claimed_parts(kernel, words, parts, step * len(rounds) + number) as claimed:
+            with _claimed_parts(kernel, words, parts, done + number) as claimed:
+                with kernel.when(parts > 1):
+                    _fetch_source(kernel, each.source, place)
                 first, end = part(kernel.argument(groups), claimed, parts)
                 with kernel.loop(first, end) as index:
                     # To and fro, so that a step starts with the weights that were read last.
                     group = (step & 1).equals(0).select(index, first + end - 1 - index)
-                    _compute_group(plan, kernel, each, _Place(time, direction, rows), group, width)
+                    _compute_group(plan, kernel, each, place, group, width)
     plan.launch(kernel, tasks, "recurrence", 2 * steps * directions * batch * row_work)
 
 
@@ -125,6 +139,15 @@ def _claimed_parts(kernel: Kernel, words: Pointer, parts: Value, done: Value) ->
                 kernel.jump(computed)
             atomics.spin_hint(kernel)
         kernel.call("sched_yield", dtype="int32")
+
+
+def _fetch_source(kernel: Kernel, source: Tensor, place: _Place) -> None:
+    """Ask for all that other cores wrote at once. The product would wait for each line in turn."""
+    (top, bottom), line = place.rows, CACHE_LINE // source.load.buffer.itemsize
+    with kernel.loop(top, bottom.at_most(top + _LEAST_ROWS)) as row:
+        start = kernel.element(source.load, [place.time, place.direction, row])
+        with kernel.loop(0, kernel.size(source.shape[-1]), line) as unit:
+            (start + unit).prefetch()
 
 
 def _compute_group(
