@@ -80,3 +80,21 @@ def test_suppression(centred):
     module = trace(suppress, ("b", "n", 4), ("b", 3, "n"), ((), "int64"))
     cases = [(2, 150, 2**63 - 1), (1, 70, 4), (1, 0, 5), (1, 9, -1)]
     check_exactly(module, *(case(*each) for each in cases))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_suppression_that_keeps_many_boxes(dtype):
+    """They are then sorted into strips, which odd corners and thresholds must not upset."""
+
+    def suppress(boxes, scores, limit):
+        return relay.vision.nms(boxes, scores, limit, max_per_class=650)
+
+    def case(limit, odd):
+        corners = floats(1, 900, 2) * 6
+        boxes = np.concatenate([corners, corners + floats(1, 900, 2)], 2).round(1)
+        boxes[:, 3::170, 0], boxes[:, 5::19] = odd, 0
+        return boxes.astype(dtype), floats(1, 2, 900).astype(dtype), np.array(limit, dtype)
+
+    module = trace(suppress, (1, "n", 4), (1, 2, "n"), (), dtype=dtype)
+    cases = [(0.1, 0), (0, np.nan), (0.3, -np.inf), (0.05, 1e30), (-1, 0)]
+    check_exactly(module, *(case(*each) for each in cases))

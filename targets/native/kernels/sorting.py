@@ -15,7 +15,7 @@ from xrelay.targets.native.nodes import Node
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor, apply
 
-_LANES = 16
+LANES = 16
 _FEW = 48
 """Up to so many entries are sorted by insertion."""
 _DIGITS = 256
@@ -84,11 +84,10 @@ def _sort(cpu: Cpu) -> Code:
 
 
 @contextmanager
-def _true_lanes(cursor: Cursor, truths: Value) -> Iterator[Value]:
-    """A loop over the numbers of the lanes that are in use and true."""
-    kernel, mask = cursor.kernel, cursor.mask
-    truths = truths.splat(_LANES) if mask is None else truths & mask
-    left = kernel.variable(truths.bitcast(f"uint{_LANES}").cast("int64"))
+def true_lanes(kernel: Kernel, truths: Value, mask: Value | None = None) -> Iterator[Value]:
+    """A loop over the numbers of those of the `LANES` that are in use and true."""
+    truths = truths.splat(LANES) if mask is None else truths & mask
+    left = kernel.variable(truths.bitcast(f"uint{LANES}").cast("int64"))
     with kernel.forever() as done:
         with kernel.when(left.value.equals(0)):
             kernel.jump(done)
@@ -105,26 +104,26 @@ def rank_row(
     many as wanted, the worse half goes. From then on few elements are good enough to look at.
     """
     kernel, length, axis = row.kernel, keys.shape[-1], keys.rank - 1
-    room = dims.minimum(2 * wanted + _LANES, length)
-    entries, spare = (kernel.scratch("int64", 2 * (room + _LANES)) for _ in range(2))
+    room = dims.minimum(2 * wanted + LANES, length)
+    entries, spare = (kernel.scratch("int64", 2 * (room + LANES)) for _ in range(2))
     most, sort = kernel.argument(wanted), kernel.argument(_sort(kernel.cpu))
     count, worst = kernel.variable(0), kernel.variable(kernel.constant(-1, keys.dtype))
-    spilled = kernel.stack(keys.dtype, _LANES)
+    spilled = kernel.stack(keys.dtype, LANES)
 
     def keep_best() -> None:
         kernel.call(sort, entries, spare, count.value, BITS[keys.dtype])
         count.value = count.value.at_most(most)
 
-    for cursor in row.sweep((), axis, length, _LANES):
+    for cursor in row.sweep((), axis, length, LANES):
         spilled.store(vector := cursor.vector(keys.node))
         is_good = vector <= worst.value
         is_good = is_good if takes_part is None else is_good & cursor.value(takes_part)
-        with _true_lanes(cursor, is_good) as lane:
+        with true_lanes(kernel, is_good, cursor.mask) as lane:
             entry = entries + count.value * 2
             entry.store((spilled + lane).load().cast("int64"))
             (entry + 1).store(lane + cursor.position[axis])
             count.value += 1
-        with kernel.when((count.value >= most * 2 + _LANES) & (most > 0)):
+        with kernel.when((count.value >= most * 2 + LANES) & (most > 0)):
             keep_best()
             worst.value = (entries + (most - 1) * 2).load().cast(keys.dtype).at_least(1) - 1
         count.value = most.equals(0).select(0, count.value)
@@ -163,8 +162,8 @@ def true_positions(plan: Plan, truths: Tensor) -> Tensor:
     count, places = kernel.variable(0), kernel.address(found.load.buffer)
     with kernel.loop(0, kernel.size(dims.product(outer))) as row:
         start = Cursor(kernel, [*kernel.unravel(row, outer), 0])
-        for cursor in start.sweep((), len(outer), columns, _LANES):
-            with _true_lanes(cursor, cursor.value(truths.node)) as lane:
+        for cursor in start.sweep((), len(outer), columns, LANES):
+            with true_lanes(kernel, cursor.value(truths.node), cursor.mask) as lane:
                 (places + count.value).store(
                     row * kernel.size(columns) + cursor.position[-1] + lane
                 )
