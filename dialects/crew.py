@@ -3,16 +3,17 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
 from xrelay.dialects.cores import available_cores
+from xrelay.dialects.process import short_turns
 
 Result = TypeVar("Result")
 _Job: TypeAlias = tuple[Callable[..., Any], tuple[Hashable, ...]]
 
 MOST_THREADS = 8
-"""More would wait for the GIL."""
+"""The caller is one of them. More would wait for the GIL."""
 
 
 class _Member(threading.Thread):
@@ -34,7 +35,7 @@ class _Member(threading.Thread):
 
 
 def thread_number() -> int:
-    """Which of its crew's threads this is, from 0. For any other thread it is 0."""
+    """Which of its crew's threads this is, from 1. For any other thread it is 0."""
     thread = threading.current_thread()
     return thread.number if isinstance(thread, _Member) else 0
 
@@ -53,13 +54,16 @@ class Crew:
         self._results: dict[_Job, Any] = {}
         self._threads: dict[int, _Member] = {}
         self._size = min(available_cores(), MOST_THREADS)
+        self._changes = ExitStack()
 
     def __enter__(self) -> Self:
+        self._changes.enter_context(short_turns())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._waiting.clear()
-        self._join()
+        with self._changes:
+            self._waiting.clear()
+            self._join()
 
     def start(self, function: Callable[..., Any], *arguments: Hashable) -> None:
         """Equal calls are made once."""
@@ -69,15 +73,18 @@ class Crew:
             self._add_thread()
 
     def result(self, function: Callable[..., Result], *arguments: Hashable) -> Result:
-        """If it is not there yet, this waits for all that was started."""
-        if (job := (function, arguments)) not in self._results:
+        """Until it is there, the caller works on the calls that wait."""
+        job = function, arguments
+        while job not in self._results and self._call_next():
+            pass
+        if job not in self._results:
             self._join()
         if job not in self._results:
             self._results[job] = function(*arguments)
         return self._results[job]
 
     def _add_thread(self) -> None:
-        for number in range(self._size):
+        for number in range(1, self._size):
             if number not in self._threads or not self._threads[number].is_alive():
                 thread = self._threads[number] = _Member(number, self._work)
                 with suppress(RuntimeError):  # the system has no more, or Python is ending
@@ -89,8 +96,15 @@ class Crew:
             thread.wait()
 
     def _work(self) -> None:
-        with suppress(IndexError):
-            while True:
-                function, arguments = job = self._waiting.popleft()
-                with suppress(Exception):
-                    self._results[job] = function(*arguments)
+        while self._call_next():
+            pass
+
+    def _call_next(self) -> bool:
+        """False if no call waits."""
+        try:
+            function, arguments = job = self._waiting.popleft()
+        except IndexError:
+            return False
+        with suppress(Exception):
+            self._results[job] = function(*arguments)
+        return True

@@ -1,4 +1,4 @@
-"""What we change in the user's process while we work: its recursion limit and its collector.
+"""What we change in the user's process while we work: recursion limit, collector, switch interval.
 
 Each change ends with the work that needs it, also among threads and in the child of a fork.
 """
@@ -7,21 +7,24 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from xrelay.dialects.errors import Error
 
 DEEPEST_NESTING = 200
 """The most bodies inside one another. xDSL recurses on nesting, though not on length."""
 _FRAMES = 40 * DEEPEST_NESTING
+_SHORT_TURN = 1e-4
 
 _lock = threading.RLock()
 _deep_threads: set[int] = set()
 """The threads that are inside `nesting_room`."""
 _users_limit: int | None = None
 """The recursion limit to go back to, while ours is in force."""
-_pauses: set[object] = set()
+_undos: dict[object, Callable[[], None]] = {}
+"""For each other change that is in force."""
 
 
 @contextmanager
@@ -57,20 +60,30 @@ def _restore_limit() -> None:
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """Python's cycle collector would rescan a growing module over and over.
-
-    Whoever turns it off turns it on again, so threads that overlap cannot keep it off for long.
-    """
-    if not gc.isenabled():
+    """Python's cycle collector would rescan a growing module over and over."""
+    with _changed(gc.disable, gc.enable) if gc.isenabled() else nullcontext():
         yield
-        return
-    _pauses.add(pause := object())
+
+
+@contextmanager
+def short_turns() -> Iterator[None]:
+    """A thread that returns from C would wait 5 ms for the GIL, while its core stands idle."""
+    usual = sys.getswitchinterval()
+    shorten, restore = (partial(sys.setswitchinterval, each) for each in (_SHORT_TURN, usual))
+    with _changed(shorten, restore) if usual > 2 * _SHORT_TURN else nullcontext():
+        yield
+
+
+@contextmanager
+def _changed(change: Callable[[], None], undo: Callable[[], None]) -> Iterator[None]:
+    """Whoever makes a change undoes it, so threads that overlap cannot keep it for long."""
+    _undos[key := object()] = undo
     try:
-        gc.disable()
+        change()
         yield
     finally:
-        gc.enable()
-        _pauses.discard(pause)
+        undo()
+        _undos.pop(key, None)
 
 
 def _after_fork() -> None:
@@ -79,9 +92,8 @@ def _after_fork() -> None:
     _lock = threading.RLock()
     _deep_threads.intersection_update({threading.get_ident()})
     _restore_limit()
-    if _pauses:
-        _pauses.clear()
-        gc.enable()
+    while _undos:
+        _undos.popitem()[1]()
 
 
 if hasattr(os, "register_at_fork"):

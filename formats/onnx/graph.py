@@ -7,11 +7,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+)
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue, SSAValues
 
 from xrelay.dialects.builder.graph import Builder
+from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, describe_location
 from xrelay.dialects.ir.weights import WeightsAttr
 from xrelay.dialects.locations import node_location
@@ -20,6 +29,7 @@ from xrelay.dialects.source_names import name_results
 from xrelay.formats.importing import MALFORMED
 from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
 from xrelay.formats.onnx.containers import Items, RanksDiffer, form_of
+from xrelay.formats.onnx.model_file import RawData
 from xrelay.formats.onnx.node import Node, is_tensor
 from xrelay.formats.onnx.node_order import (
     Functions,
@@ -63,6 +73,13 @@ class SharedByScopes:
     constants: list[Operation] = field(default_factory=list)
 
 
+class _Unread(NamedTuple):
+    """An initializer whose bytes may still be on their way from the file."""
+
+    tensor: TensorProto
+    wait: Callable[[], Array]
+
+
 class Subgraph(NamedTuple):
     """A graph attribute, with the scope in which it is written."""
 
@@ -103,7 +120,10 @@ class Scope:
         scope: Scope | None = self
         while scope is not None:
             if name in scope.values:
-                return scope.values[name]
+                if type(found := scope.values[name]) is _Unread:
+                    array = self.model.read_tensor(found.tensor, found.wait())
+                    found = scope.values[name] = WeightsAttr(array)
+                return found
             scope = scope.parent
         raise Error(f"nothing defines the value '{name}'")
 
@@ -125,10 +145,11 @@ class Scope:
 
     # Graphs
 
-    def define_initializers(self, graph: GraphProto, raw: Mapping[str, Any]) -> None:
+    def define_initializers(self, graph: GraphProto, raw: RawData) -> None:
         read = self.model.read_tensor
         for tensor in graph.initializer:
-            self.values[tensor.name] = WeightsAttr(read(tensor, raw.get(tensor.name)))
+            wait = raw.get(tensor.name)
+            self.values[tensor.name] = _Unread(tensor, wait) if wait else WeightsAttr(read(tensor))
         for sparse in graph.sparse_initializer:
             self.values[sparse.values.name] = WeightsAttr(read.densify(sparse))
 

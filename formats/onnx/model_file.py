@@ -2,14 +2,16 @@
 
 Parsing a binary file whole would hold each weight three times: in the file's bytes, in the message
 and in its array. So the large initializers are read straight into arrays, and protobuf parses the
-rest. Most of the time goes on the arrays' page faults, so several threads read.
+rest. Most of the time goes on the arrays' page faults, so other threads read while the nodes are
+converted.
 """
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import onnx.parser
@@ -20,18 +22,31 @@ from xrelay.dialects.crew import Crew
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 
-_LARGE, _WORTH_A_THREAD = 4096, 512 << 10
+RawData: TypeAlias = dict[str, Callable[[], Array]]
+"""For the initializers whose bytes were taken out of the message, what waits for those."""
+
+_LARGE, _WORTH_A_THREAD, _PIECE = 4096, 256 << 10, 8 << 20
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
-def read_model(path: Path) -> tuple[ModelProto, dict[str, Array]]:
-    """The model, and the bytes that were taken out of its initializers, by name."""
+@contextmanager
+def read_model(path: Path) -> Iterator[tuple[ModelProto, RawData]]:
+    """The file is open, and is being read, until the `with` ends."""
+    with ExitStack() as stack:
+        with _reporting(path):
+            if path.suffix.lower() == ".onnxtxt":
+                found = onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
+            else:
+                file = stack.enter_context(path.open("rb"))
+                found = _Splitter(path, file, stack.enter_context(Crew())).split()
+        yield found
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
     try:
-        if path.suffix.lower() == ".onnxtxt":
-            return onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
-        with path.open("rb") as file, Crew() as crew:
-            return _Splitter(path, file, crew).split()
+        yield
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
@@ -42,18 +57,16 @@ def read_model(path: Path) -> tuple[ModelProto, dict[str, Array]]:
         raise Error(f"{path} is not valid ONNX text: {' '.join(text.split())[:300]}") from None
 
 
-def _read_array(file: BinaryIO, count: int) -> Array:
-    array = np.empty(count, np.uint8)
-    if file.readinto(array.data) != count:  # type: ignore[attr-defined]
+def _fill(array: Array, file: BinaryIO) -> None:
+    if file.readinto(array.data) != array.size:  # type: ignore[attr-defined]
         raise DecodeError
-    return array
 
 
 class _Splitter:
     def __init__(self, path: Path, file: BinaryIO, crew: Crew) -> None:
         self._path, self._file, self._crew = path, file, crew
 
-    def split(self) -> tuple[ModelProto, dict[str, Array]]:
+    def split(self) -> tuple[ModelProto, RawData]:
         model, weights = ModelProto(), {}
         size = os.fstat(self._file.fileno()).st_size
         rest, graph_rest = bytearray(), bytearray()
@@ -70,24 +83,36 @@ class _Splitter:
             model.graph.MergeFromString(bytes(graph_rest))
             graph_rest.clear()
         model.MergeFromString(bytes(rest))
-        return model, {name: read() for name, read in weights.items()}
+        return model, weights
 
     def _start_reading(self, end: int) -> Callable[[], Array]:
         """Moves on to `end`. The result gives the bytes up to there."""
         start = self._file.tell()
-        if end - start < _WORTH_A_THREAD:
-            array = _read_array(self._file, end - start)
+        array = np.empty(end - start, np.uint8)
+        if array.size < _WORTH_A_THREAD:
+            _fill(array, self._file)
             return lambda: array
-        self._crew.start(self._read_apart, start, end)
+        pieces = [
+            partial(self._read_apart, array[offset : offset + _PIECE], start + offset)
+            for offset in range(0, array.size, _PIECE)
+        ]
+        for piece in pieces:
+            self._crew.start(piece)
         self._file.seek(end)
-        return partial(self._crew.result, self._read_apart, start, end)
 
-    def _read_apart(self, start: int, end: int) -> Array:
-        with self._path.open("rb") as file:
+        def wait() -> Array:
+            for piece in pieces:
+                self._crew.result(piece)
+            return array
+
+        return wait
+
+    def _read_apart(self, array: Array, start: int) -> None:
+        with _reporting(self._path), self._path.open("rb") as file:
             if not os.path.sameopenfile(file.fileno(), self._file.fileno()):
                 raise Error(f"{self._path} was replaced while it was being read")
             file.seek(start)
-            return _read_array(file, end - start)
+            _fill(array, file)
 
     def _large_fields(self, end: int, number: int, rest: bytearray) -> Iterator[int]:
         """Walk a message. Stop at the contents of each large field of this number, which the caller

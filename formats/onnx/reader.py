@@ -1,6 +1,7 @@
 """Reads an ONNX model into a module, op for op."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,13 @@ from xdsl.ir import SSAValue
 from xrelay.dialects import functions
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.builder.prelude import add_types
-from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.formats.importing import MALFORMED, bind_params, erase_unread, start_main
 from xrelay.formats.importing.inputs import Shapes
 from xrelay.formats.onnx.containers import flipped, is_zip_map, materialize
 from xrelay.formats.onnx.graph import Scope, SharedByScopes
 from xrelay.formats.onnx.inputs import input_types, repeats_a_name, true_inputs
-from xrelay.formats.onnx.model_file import read_model
+from xrelay.formats.onnx.model_file import RawData, read_model
 from xrelay.formats.onnx.node_order import check_expansion, check_supported, opsets_of
 from xrelay.formats.onnx.states import read_states
 from xrelay.formats.onnx.tensors import TensorReader
@@ -30,14 +30,15 @@ from xrelay.runtime.arguments import TWO_SIZES
 def read_onnx(source: Path | ModelProto, shapes: Shapes, params: Mapping[str, Any]) -> ModuleOp:
     """`shapes` refines the declared shapes of inputs: each dim is a size, a name or None."""
     if isinstance(source, ModelProto):
-        proto, raw, path, label = source, {}, None, "the model"
+        reading, path, label = nullcontext((source, RawData())), None, "the model"
     else:
-        (proto, raw), path, label = read_model(Path(source)), Path(source), str(source)
-    _check_header(proto, label)
-    try:
-        module = _convert(proto, raw, TensorReader(path), shapes)
-    except MALFORMED as error:
-        raise Error(f"{label} is damaged ({error})") from error
+        reading, path, label = read_model(Path(source)), Path(source), str(source)
+    with reading as (proto, raw):
+        _check_header(proto, label)
+        try:
+            module = _convert(proto, raw, TensorReader(path), shapes)
+        except MALFORMED as error:
+            raise Error(f"{label} is damaged ({error})") from error
     try:
         refine_inputs(module)
     except Error as error:
@@ -58,7 +59,7 @@ def _check_header(proto: ModelProto, label: str) -> None:
 
 
 def _convert(
-    proto: ModelProto, raw: Mapping[str, Array], read_tensor: TensorReader, shapes: Shapes
+    proto: ModelProto, raw: RawData, read_tensor: TensorReader, shapes: Shapes
 ) -> ModuleOp:
     graph, opsets = proto.graph, opsets_of(proto.opset_import)
     local = {(each.domain, each.name, each.overload): each for each in proto.functions}

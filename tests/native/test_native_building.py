@@ -66,7 +66,7 @@ def test_an_error_is_raised_in_the_caller():
 
 
 def test_ctrl_c_drops_the_calls_that_wait_and_awaits_those_that_run():
-    all_started, ended = threading.Barrier(5, timeout=30), []
+    all_started, ended = threading.Barrier(4, timeout=30), []
 
     def work(number):
         all_started.wait()
@@ -81,9 +81,9 @@ def test_ctrl_c_drops_the_calls_that_wait_and_awaits_those_that_run():
         for number in range(20):
             crew.start(work, number)
         all_started.wait()
-        crew.result(work, 0)
+        time.sleep(30)
     signal.signal(signal.SIGINT, handler)
-    assert sorted(ended) == [0, 1, 2, 3]
+    assert sorted(ended) == [0, 1, 2]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
