@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.passes import ModulePass
@@ -15,6 +16,7 @@ from xrelay.dialects.ir.call import CallOp
 from xrelay.dialects.ir.core import ConstantOp, GuardOp, IfOp, YieldOp
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify_tensor_ops
+from xrelay.dialects.ir.xdsl_internals import all_ops, cloned
 from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.dialects.state import add_states
 from xrelay.executable import Executable, executable_of
@@ -26,9 +28,7 @@ from xrelay.partitioning import (
 )
 from xrelay.passes import pass_class
 from xrelay.passes.inline import undo_regions
-from xrelay.passes.legalize.units.operator_form import OperatorFormToQdq
 from xrelay.passes.rewriting import transforming
-from xrelay.pipeline import apply
 
 PRECISIONS = ("fp32", "bf16")
 _GRAPH_OPS = (TensorOp, ConstantOp, GuardOp, IfOp, YieldOp, ReturnOp, FuncOp, ModuleOp)
@@ -36,11 +36,12 @@ _GRAPH_OPS = (TensorOp, ConstantOp, GuardOp, IfOp, YieldOp, ReturnOp, FuncOp, Mo
 
 def preparing_passes(module: ModuleOp, targets: Sequence[Target] = ()) -> list[ModulePass]:
     """What `compile` runs before it partitions. A plain graph has nothing to evaluate early."""
-    is_graph = all(isinstance(op, _GRAPH_OPS) or _is_placed(op) for op in module.walk())
+    is_graph = all(isinstance(op, _GRAPH_OPS) or _is_placed(op) for op in all_ops(module.body))
     names = ("simplify",) if is_graph else ("partial-eval", "simplify")
     passes = [pass_class(name)() for name in names]
     if any(target.quantized for target in targets):  # before `simplify` folds the scales into one
-        passes.insert(0, OperatorFormToQdq(tuple(targets)))
+        to_qdq: Any = pass_class("operator-form-to-qdq")
+        passes.insert(0, to_qdq(tuple(targets)))
     return passes
 
 
@@ -86,7 +87,8 @@ def build_executable(
         verify_tensor_ops(module)  # back ends size their buffers by the declared types
         private = copy_for(module, resolved)
         add_states(functions.get_function(private), {} if state is None else state)
-        apply(private, preparing_passes(private, resolved))
+        for step in preparing_passes(private, resolved):
+            step.apply(Context(), private)
     in_place = in_place and [each.name for each in resolved] == ["native"]
     return executable_of(build_parts(private, resolved, options, portable, in_place))
 
@@ -105,7 +107,7 @@ def copy_for(module: ModuleOp, targets: Iterable[Target]) -> ModuleOp:
     """A copy to run on these targets. The regions of any other are undone, for them to take."""
     for function in functions.functions(module):
         functions.require_body(function)
-    private = module.clone()
+    private = cloned(module)
     with transforming(private):
         undo_regions(private, {target.name for target in targets})
     return private

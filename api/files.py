@@ -20,6 +20,7 @@ Params = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @making_weights("load")
+@paused_collector()
 def load(
     source: Any,
     *,
@@ -44,7 +45,7 @@ def load(
     if not isinstance(shapes, Mapping | None):
         raise Error(f"'shapes' must map names of inputs to shapes, got {type(shapes).__name__}")
     arrays = _named_arrays(params)
-    with paused_collector(), nesting_room():
+    with nesting_room():
         return with_plugins(lambda: read(source, shapes or {}, arrays))
 
 

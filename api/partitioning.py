@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from functools import cache
-from importlib.metadata import EntryPoints, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, distributions, entry_points
 from pathlib import Path
 from typing import TypeGuard
 from urllib.parse import quote
@@ -34,6 +34,8 @@ from xrelay.passes.rewriting import transforming
 
 TargetLike = Target | str | os.PathLike[str]
 Targets = TargetLike | Iterable[TargetLike]
+
+_GROUP = "xrelay.targets"
 
 
 def partition(
@@ -141,26 +143,38 @@ def _resolve(given: object) -> Target:
 
 
 @cache
+def _own_entry_points() -> EntryPoints:
+    own = (entry for each in distributions(name="xrelay") for entry in each.entry_points)
+    return EntryPoints(own).select(group=_GROUP)
+
+
+@cache
 def _entry_points() -> EntryPoints:
     """Reading those of every installed package costs as much as compiling a small model."""
-    return entry_points(group="xrelay.targets")
+    return entry_points(group=_GROUP)
+
+
+def _entry_point(name: str) -> EntryPoint | None:
+    if name in _own_entry_points().names:
+        return _own_entry_points()[name]
+    if name not in _entry_points().names:
+        _entry_points.cache_clear()  # it may have been installed since
+    return next(iter(_entry_points().select(name=name)), None)
 
 
 def is_installed(name: str) -> bool:
-    if name not in _entry_points().names:
-        _entry_points.cache_clear()  # it may have been installed since
-    return name in _entry_points().names
+    return _entry_point(name) is not None
 
 
 def _registered(name: str) -> Target:
-    if not is_installed(name):
+    if (entry := _entry_point(name)) is None:
         names = sorted(_entry_points().names)
         raise Error(
             f"unknown target '{name}': it is neither a .toml or .py file nor one of "
             f"{', '.join(names)}{suggestion(name, names)}"
         )
     try:
-        found = _entry_points()[name].load()
+        found = entry.load()
         target = found() if callable(found) else found
     except Exception as error:
         raise Error(f"cannot load target '{name}': {describe_exception(error)}") from error

@@ -17,6 +17,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.types import symbols_in
+from xrelay.dialects.ir.xdsl_internals import cloned
 
 DEFAULT_OPTIONS: Mapping[str, Any] = {"threads": None, "precision": "fp32", "cpu": None}
 
@@ -113,8 +114,8 @@ class TargetRegion:
 
 def module_of(region: FuncOp) -> ModuleOp:
     """A copy of the region as `@main`, with the composites that it calls. Weights are shared."""
-    callees = [each.clone() for each in functions.callees_first([region]) if each is not region]
-    main = region.clone()
+    callees = [cloned(each) for each in functions.callees_first([region]) if each is not region]
+    main = cloned(region)
     main.sym_name, main.sym_visibility = StringAttr("main"), None
     main.attributes.pop(functions.COMPILER, None)
     return ModuleOp([main, *callees])

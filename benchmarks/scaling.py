@@ -31,7 +31,7 @@ ops = ["nn.matmul", "add", "nn.relu", "multiply", "reshape"]
 [patterns]
 dense_relu = "nn.relu(add(nn.matmul(x, w), b))"
 """
-PARTITIONING = tuple(each.name for each in PASSES)
+PARTITIONING = ("legalize", *(each.name for each in PASSES))
 BEFORE = {
     **{name: PARTITIONING[:index] for index, name in enumerate(PARTITIONING)},
     "inline": PARTITIONING,

@@ -25,9 +25,11 @@ def postorder(
         for node in pending[-1]:
             if node not in seen:
                 seen.add(node)
-                path.append(node)
-                pending.append(iter(successors(node)))
-                break
+                if following := successors(node):
+                    path.append(node)
+                    pending.append(iter(following))
+                    break
+                order.append(node)
         else:
             pending.pop()
             if path:

@@ -58,17 +58,56 @@ def new_op(
 ) -> Op:
     """As `kind.create`, for an op without default properties. It keeps the dict."""
     op = kind.__new__(kind)
-    uses = []
-    for index, operand in enumerate(operands):
-        operand.add_use(use := Use(op, index))
-        uses.append(use)
-    op._operands, op._operand_uses = SSAValues(operands) if operands else _NO_VALUES, tuple(uses)
+    _use(op, operands)
     op.results = _NO_VALUES
     if result_types:
         op.results = SSAValues([OpResult(each, op, i) for i, each in enumerate(result_types)])
     op.properties, op.attributes, op.location = properties, {}, UNKNOWN_LOC
     op._successors = op._successor_uses = op.regions = ()
     return op
+
+
+def cloned(root: Op) -> Op:
+    """As `root.clone()`. A copy also has what the op has remembered of its properties."""
+    values: dict[SSAValue, SSAValue] = {}
+    pairs: list[tuple[Operation, Operation]] = []
+
+    def copy(op: Operation) -> Any:
+        if any(each._first_block is not each._last_block for each in op.regions):
+            new = op.clone(values, clone_operands=False)
+            pairs.extend(zip(op.walk(), new.walk()))
+            return new
+        new = new_op(type(op), op.properties.copy(), (), [each._type for each in op.results])
+        new.attributes, new.location = op.attributes.copy(), op.location
+        if "_spec" in (fields := vars(op)):
+            vars(new).update(_spec=fields["_spec"], _spec_source=fields["_spec_source"])
+        copy_names(op.results, new.results)
+        values.update(zip(op.results, new.results))
+        for region in op.regions:
+            if (block := region._first_block) is None:
+                new.add_region(Region())
+                continue
+            add_body(new, body := new_block(block._args))
+            for source, arg in zip(block._args, body._args):
+                values[source], arg.location = arg, source.location
+            append_ops(body, [copy(each) for each in ops_of(block)])
+        if op._operands:
+            pairs.append((op, new))
+        return new
+
+    result = copy(root)
+    for op, new in pairs:
+        _use(new, [values.get(each, each) for each in op._operands])
+    return result
+
+
+def _use(op: Operation, operands: Sequence[SSAValue]) -> None:
+    """Give an op its first operands."""
+    uses = []
+    for index, operand in enumerate(operands):
+        operand.add_use(use := Use(op, index))
+        uses.append(use)
+    op._operands, op._operand_uses = SSAValues(operands) if operands else _NO_VALUES, tuple(uses)
 
 
 def new_string(text: str) -> StringAttr:

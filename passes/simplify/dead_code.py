@@ -5,26 +5,22 @@ from collections.abc import Iterator
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.rewriter import Rewriter
 
 from xrelay.analysis.uses import is_removable
 from xrelay.dialects.functions import find_function, functions
 from xrelay.dialects.graphs import postorder
-
-
-class RemoveUnused(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        unused = all(result.first_use is None for result in op.results)
-        if unused and not isinstance(op.parent_op(), ModuleOp) and is_removable(op):
-            rewriter.erase(op)
+from xrelay.dialects.ir.xdsl_internals import all_ops
 
 
 def remove_dead_code(module: ModuleOp) -> bool:
     """True if anything went."""
-    walker = PatternRewriteWalker(
-        RemoveUnused(), walk_reverse=True, walk_regions_first=True, apply_recursively=False
-    )
-    changed = walker.rewrite_module(module)
+    changed = False
+    for holder in module.ops:
+        for op in reversed([op for region in holder.regions for op in all_ops(region)]):
+            if all(result.first_use is None for result in op.results) and is_removable(op):
+                Rewriter.erase_op(op)
+                changed = True
     return remove_unreachable_functions(module) or changed
 
 

@@ -21,7 +21,7 @@ from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.shape_rules import Condition
 from xrelay.dialects.ir.syntax import format_dim, format_literal, parse_dim, parse_literal
 from xrelay.dialects.ir.types import TensorType, symbols_in, tensor_type
-from xrelay.dialects.ir.xdsl_internals import new_op
+from xrelay.dialects.ir.xdsl_internals import all_ops, new_op
 from xrelay.targets.native.llvm.cpu import Machine
 
 Message: TypeAlias = tuple[str | Dim, ...]
@@ -358,12 +358,12 @@ class PlanOp(HoldingOp):
         return Machine(self.triple, self.cpu, self.features)
 
     def all(self, kind: type[Kind]) -> Iterator[Kind]:
-        return (op for op in self.walk() if type(op) is kind)
+        return (op for op in all_ops(self.regions[0]) if type(op) is kind)
 
     def decided_symbols(self) -> set[str]:
         """The dims that have no size before the plan runs."""
         decided: set[str] = set()
-        for op in self.walk():
+        for op in all_ops(self.regions[0]):
             if type(op) is LoopOp:
                 decided |= dims.symbols_of((op.index,))
             elif type(op) is BindOp or (

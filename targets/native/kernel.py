@@ -60,14 +60,14 @@ class Kernel(Code):
 
     def argument(self, argument: Argument) -> Value:
         """An int64 that the step passes. Kernels that differ only in these share their code."""
-        if isinstance(argument, int) or argument not in self._loaded:
+        if isinstance(argument, int) or (value := self._loaded.get(argument)) is None:
             value = self._next_word()
             if isinstance(argument, Address):
-                with self.at_entry():
-                    value = (self._bases + value).load() + self._next_word()
+                base, offset = self.entry_word(self._bases.address, value), self._next_word()
+                value = self.assign_at_entry("int64", f"add {base}, {offset.text}")
             self._loaded[argument] = value
             self.arguments.append(argument)
-        return self._loaded[argument]
+        return value
 
     def finish(self, bodies: dict[str, str]) -> None:
         """Keep the instructions as one text, which equal kernels share, to save memory."""
@@ -97,9 +97,8 @@ class Kernel(Code):
             with self.at_entry():
                 return first + count
         if (place := Address(buffer, offset)) not in self._pointers:
-            address = self.argument(place)
-            with self.at_entry():
-                self._pointers[place] = self.pointer(address, buffer.dtype)
+            address = self.assign_at_entry("pointer", f"inttoptr {self.argument(place)} to ptr")
+            self._pointers[place] = Pointer(address, buffer.dtype)
         return self._pointers[place]
 
     def scratch(self, dtype: str, count: Dim) -> Pointer:
@@ -216,7 +215,7 @@ class Cursor:
     def value(self, root: Node) -> Value:
         """The node here. It is a scalar if it does not change along the axis."""
         known = self.known
-        for node in nodes.walk((root,), self._is_leaf):
+        for node in () if root in known else nodes.walk((root,), self._is_leaf):
             if node not in known:
                 known[node] = self._compute(node)
         return known[root]

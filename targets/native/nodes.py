@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -20,6 +21,7 @@ from xrelay.dialects.graphs import postorder
 
 _serials = itertools.count()
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_args_of = attrgetter("args")
 
 
 @dataclass(eq=False)
@@ -61,7 +63,9 @@ class Node:
         if found is None:
             found = _interned[key] = cls()
             vars(found).update(fields)
-            found.axes = found.axes.union(*(arg.axes for arg in found.args))
+            for arg in found.args:
+                if not arg.axes <= found.axes:
+                    found.axes |= arg.axes
         return found
 
     def with_args(self, args: tuple[Node, ...]) -> Node:
@@ -88,8 +92,10 @@ class Index(Node):
     @classmethod
     def of(cls, offset: Dim, strides: Iterable[Dim]) -> Self:
         strides = tuple(strides)
-        axes = frozenset(axis for axis, stride in enumerate(strides) if stride != 0)
-        return cls._intern((cls, offset, strides), offset=offset, strides=strides, axes=axes)
+        if (found := _interned.get(key := (cls, offset, strides))) is not None:
+            return found
+        axes = frozenset([axis for axis, stride in enumerate(strides) if stride != 0])
+        return cls._intern(key, offset=offset, strides=strides, axes=axes)
 
 
 class Load(Node):
@@ -140,7 +146,9 @@ class Apply(Node):
 
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """Each node once, after its arguments. The arguments of a node to `stop` at are left out."""
-    return postorder(roots, lambda node: () if stop and node.args and stop(node) else node.args)
+    if stop is None:
+        return postorder(roots, _args_of)
+    return postorder(roots, lambda node: () if node.args and stop(node) else node.args)
 
 
 def outermost(roots: Iterable[Node], test: Callable[[Node], bool]) -> list[Node]:
@@ -161,5 +169,5 @@ def replace(roots: Iterable[Node], replacement: Callable[[Node], Node | None]) -
     roots = tuple(roots)
     new: dict[Node, Node] = {}
     for node in walk(roots):
-        new[node] = replacement(node) or node.with_args(tuple(new[arg] for arg in node.args))
+        new[node] = replacement(node) or node.with_args(tuple([new[arg] for arg in node.args]))
     return tuple(new[root] for root in roots)

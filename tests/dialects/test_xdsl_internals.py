@@ -13,6 +13,7 @@ from xrelay.dialects.ir.xdsl_internals import (
     all_ops,
     append_ops,
     body_ops,
+    cloned,
     cut_ops,
     new_block,
     new_op,
@@ -54,6 +55,15 @@ def test_ops_move_into_a_new_body():
         append_ops(body, ops[first : last + 1])
     assert list(source.ops) == list(reversed(source.ops)) == ops[3:]
     assert body_ops(ours) == list(reversed(body.ops))[::-1] == [ops[1], ops[2], ops[0]]
+
+
+def test_a_clone_is_xdsls_and_shares_no_value():
+    module = xrelay.load(Path(__file__).parents[2] / "examples/expression_interpreter.rly")
+    ours, theirs = cloned(module), module.clone()
+    ours.verify()
+    assert str(ours) == str(theirs)
+    assert [op.location for op in ours.walk()] == [op.location for op in theirs.walk()]
+    assert all(ours.is_ancestor(value.owner) for op in ours.walk() for value in op.operands)
 
 
 def test_the_order_of_all_ops():

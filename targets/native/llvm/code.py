@@ -20,8 +20,7 @@ class Variable:
 
     def __init__(self, code: Instructions, initial: Value) -> None:
         self._code, self._like = code, initial
-        with code.at_entry():
-            self._slot = code.assign("pointer", 1, f"alloca {initial.type}")
+        self._slot = str(code.assign_at_entry("pointer", f"alloca {initial.type}"))
         self.value = initial
 
     @property
@@ -31,7 +30,9 @@ class Variable:
 
     @value.setter
     def value(self, new: Operand) -> None:
-        self._code.emit(f"store {self._code.unify(new, self._like)[0]}, {self._slot}")
+        if not isinstance(new, Value) or new.lanes != self._like.lanes:
+            new = self._code.unify(new, self._like)[0]
+        self._code.emit(f"store {new.type} {new.text}, {self._slot}")
 
 
 class Code(Instructions):
@@ -44,41 +45,41 @@ class Code(Instructions):
     """
 
     def variable(self, initial: Operand) -> Variable:
-        return Variable(self, self.unify(initial)[0])
+        return Variable(self, initial if isinstance(initial, Value) else self.constant(initial))
 
-    def _labels(self, count: int) -> list[str]:
-        self._names += count
-        return [f"b{self._names - index}" for index in range(count)]
+    def _label(self) -> str:
+        self._names += 1
+        return f"b{self._names}"
 
     def _enter(self, label: str) -> None:
         self.emit(f"br label %{label}\n{label}:")
 
     def jump(self, label: str) -> None:
         """Leave for a label that `block` gave."""
-        self.emit(f"br label %{label}\n{self._labels(1)[0]}:")
+        self.emit(f"br label %{label}\n{self._label()}:")
 
     def leave(self, result: Int = 0) -> None:
         """Return from the function."""
-        self.emit(f"ret {self.unify(result)[0]}\n{self._labels(1)[0]}:")
+        self.emit(f"ret {self.unify(result)[0]}\n{self._label()}:")
 
     @contextmanager
     def block(self) -> Iterator[str]:
         """Gives the label of its end."""
-        (end,) = self._labels(1)
+        end = self._label()
         yield end
         self._enter(end)
 
     @contextmanager
     def forever(self) -> Iterator[str]:
         """Repeat the body. Gives the label after it."""
-        again, end = self._labels(2)
+        again, end = self._label(), self._label()
         self._enter(again)
         yield end
         self.emit(f"br label %{again}\n{end}:")
 
     @contextmanager
     def when(self, condition: Value | bool) -> Iterator[None]:
-        then, end = self._labels(2)
+        then, end = self._label(), self._label()
         test = condition if isinstance(condition, Value) else self.constant(condition, "bool")
         self.emit(f"br {test}, label %{then}, label %{end}\n{then}:")
         yield
@@ -92,7 +93,7 @@ class Code(Instructions):
             return
         counter = self.variable(start)
         with self.when(counter.value < stop):
-            again, end = self._labels(2)
+            again, end = self._label(), self._label()
             self._enter(again)
             index = counter.value
             self._long_parts = before = self._long_parts + 1

@@ -3,7 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from xrelay.dialects.cores import system_text
@@ -75,7 +75,7 @@ class Cpu:
         signed = [f"+{each}" for each in self.features] + [f"-{each}" for each in self.disabled]
         return ",".join(sorted(signed))
 
-    @property
+    @cached_property
     def machine(self) -> Machine:
         return Machine(self.triple, self.name, self.feature_string)
 

@@ -38,8 +38,8 @@ def type_text(dtype: str, lanes: int = 1) -> str:
 
 
 def literal_text(number: float, dtype: str) -> str:
-    if type(number) is int and abs(number) < 1 << 31 and dtype in ("int64", "int32"):  # most are
-        return str(number)
+    if type(number) is int and -(1 << 31) < number < 1 << 31 and dtype in ("int64", "int32"):
+        return str(number)  # as most are
     if dtype == "bool":
         return "true" if number else "false"
     if dtype in NARROW:
@@ -54,16 +54,22 @@ def literal_text(number: float, dtype: str) -> str:
 def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Any:
     names = {"float32": floats, "float64": floats} | {d: signed for d in BITS if d[0] == "i"}
 
+    compares = "cmp" in signed
+
     def emit(self: Value, other: Operand) -> Value:
         a = self
-        b = other if isinstance(other, Value) else a.code.constant(other, a.dtype, a.lanes)
-        if b.lanes != a.lanes:
-            a, b = self.code.unify(a, b)
-        if swap:
-            a, b = b, a
+        if not isinstance(other, Value):
+            b = literal_text(other, a.dtype)
+            b = b if a.lanes == 1 else f"splat ({_SPELLINGS[a.dtype]} {b})"
+        elif other.lanes == a.lanes:
+            b = other.text
+        else:
+            a, other = self.code.unify(a, other)
+            b = other.text
         name = names.get(a.dtype, unsigned or signed)
-        dtype = "bool" if "cmp" in name else a.dtype
-        return self.code.assign(dtype, a.lanes, f"{name} {a.type} {a.text}, {b.text}")
+        operands = f"{b}, {a.text}" if swap else f"{a.text}, {b}"
+        dtype = "bool" if compares else a.dtype
+        return self.code.assign(dtype, a.lanes, f"{name} {a.type} {operands}")
 
     return emit
 
@@ -134,7 +140,8 @@ class Value:
 
     def select(self, then: Operand, otherwise: Operand) -> Value:
         a, b = self.code.unify(then, otherwise, lanes=self.lanes)
-        return self.code.assign(a.dtype, a.lanes, f"select {self}, {a}, {b}")
+        operands = f"{self.type} {self.text}, {a.type} {a.text}, {b.type} {b.text}"
+        return self.code.assign(a.dtype, a.lanes, f"select {operands}")
 
     def intrinsic(self, name: str, *others: Operand) -> Value:
         """An LLVM intrinsic whose operands and result have one type, such as `sqrt`."""
@@ -271,24 +278,23 @@ class Pointer:
     A `mask` is a bool vector; memory under its false lanes is not touched, and reads as 0.
     """
 
-    __slots__ = ("address", "code", "dtype")
+    __slots__ = ("_stored", "address", "code", "dtype")
 
     def __init__(self, address: Value, dtype: str) -> None:
         self.address, self.code, self.dtype = address, address.code, dtype
-
-    @property
-    def _stored(self) -> str:
-        return "uint8" if self.dtype == "bool" else self.dtype
+        self._stored = "uint8" if dtype == "bool" else dtype
 
     def __add__(self, count: Int) -> Pointer:
         """With a vector of counts, the result is a vector of addresses to gather or scatter."""
-        if isinstance(count, int) and count == 0:
+        address, lanes = self.address, self.address.lanes
+        if isinstance(count, Value):
+            offset, lanes = f"{count.type} {count.text}", max(count.lanes, lanes)
+        elif count == 0:
             return self
-        offset = count if isinstance(count, Value) else self.code.constant(count)
-        operands = f"{self.address.type} {self.address.text}, {offset.type} {offset.text}"
-        instruction = f"getelementptr {_SPELLINGS[self._stored]}, {operands}"
-        lanes = max(offset.lanes, self.address.lanes)
-        return Pointer(self.code.assign("pointer", lanes, instruction), self.dtype)
+        else:
+            offset = f"i64 {literal_text(count, 'int64')}"
+        operands = f"{_SPELLINGS[self._stored]}, {address.type} {address.text}, {offset}"
+        return Pointer(self.code.assign("pointer", lanes, f"getelementptr {operands}"), self.dtype)
 
     def as_integer(self) -> Value:
         return self.code.assign("int64", 1, f"ptrtoint {self.address} to i64")
@@ -366,12 +372,13 @@ class Instructions:
         self._lines.append(f"{name} = {instruction}")
         return Value(self, dtype, lanes, name)
 
-    def entry_word(self, table: Value, index: int) -> Value:
-        """An int64 of a table, loaded at the start. Every kernel has dozens, so this is quick."""
+    def entry_word(self, table: Value, index: Int) -> Value:
+        """An int64 of a table, loaded at the start."""
         self._names += 2
         address, word = f"%v{self._names - 1}", f"%v{self._names}"
+        at = index if isinstance(index, int) else index.text
         self._entry.append(
-            f"{address} = getelementptr i64, ptr {table.text}, i64 {index}\n"
+            f"{address} = getelementptr i64, ptr {table.text}, i64 {at}\n"
             f"{word} = load i64, ptr {address}, align 1"
         )
         return Value(self, "int64", 1, word)
@@ -384,6 +391,12 @@ class Instructions:
             yield
         finally:
             self._lines = lines
+
+    def assign_at_entry(self, dtype: str, instruction: str) -> Value:
+        """A scalar. Every kernel has dozens, so this is quicker than `at_entry`."""
+        value = self.assign(dtype, 1, instruction)
+        self._entry.append(self._lines.pop())
+        return value
 
     def constant(self, number: float, dtype: str = "int64", lanes: int = 1) -> Value:
         scalar = Value(self, dtype, 1, literal_text(number, dtype))
@@ -406,14 +419,16 @@ class Instructions:
 
     def unify(self, *operands: Operand, lanes: int = 1) -> list[Value]:
         """The operands with one width. Numbers take the values' dtype, or else int64."""
-        dtype = "int64"
+        dtype, unified = "int64", []
         for each in operands:
             if isinstance(each, Value):
-                dtype, lanes = each.dtype, max(lanes, each.lanes)
-        return [
-            each.splat(lanes) if isinstance(each, Value) else self.constant(each, dtype, lanes)
-            for each in operands
-        ]
+                dtype, lanes = each.dtype, each.lanes if each.lanes > lanes else lanes
+        for each in operands:
+            if not isinstance(each, Value):
+                unified.append(self.constant(each, dtype, lanes))
+            else:
+                unified.append(each if each.lanes == lanes else each.splat(lanes))
+        return unified
 
     def minimum(self, a: Int, b: Int) -> Int:
         if isinstance(a, int) and isinstance(b, int):
@@ -428,9 +443,8 @@ class Instructions:
 
     def stack(self, dtype: str, count: int) -> Pointer:
         """Room for a few elements, aligned to a cache line."""
-        with self.at_entry():
-            instruction = f"alloca {type_text(dtype)}, i32 {count}, align 64"
-            return Pointer(self.assign("pointer", 1, instruction), dtype)
+        instruction = f"alloca {type_text(dtype)}, i32 {count}, align 64"
+        return Pointer(self.assign_at_entry("pointer", instruction), dtype)
 
     def pointer(self, address: Value, dtype: str) -> Pointer:
         """An int64 as a pointer."""
@@ -448,11 +462,16 @@ class Instructions:
         self.emit(self._call("void", callee, args))
 
     def _call(self, result: str, callee: str | Value, args: Sequence[Int | Pointer]) -> str:
-        values = [a.address if isinstance(a, Pointer) else self.unify(a)[0] for a in args]
+        types, operands = [], []
+        for each in args:
+            if not isinstance(each, Value):
+                each = each.address if isinstance(each, Pointer) else self.constant(each)
+            types.append(each.type)
+            operands.append(f"{each.type} {each.text}")
         if isinstance(callee, str):
-            target, types = f"@{callee}", ", ".join(value.type for value in values)
-            self._declarations[callee] = f"declare {result} {target}({types})"
+            target = f"@{callee}"
+            self._declarations[callee] = f"declare {result} {target}({', '.join(types)})"
         else:
             self._long_parts += 1
             target = self.pointer(callee, "int8").address.text
-        return f"call {result} {target}({', '.join(map(str, values))})"
+        return f"call {result} {target}({', '.join(operands)})"
