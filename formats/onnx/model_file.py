@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-import numpy as np
 import onnx.parser
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
@@ -21,6 +20,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 from xrelay.dialects.crew import Crew
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
+from xrelay.formats.onnx.memory import Blocks
 
 RawData: TypeAlias = dict[str, Callable[[], Array]]
 """For the initializers whose bytes were taken out of the message, what waits for those."""
@@ -65,12 +65,12 @@ def _fill(array: Array, file: BinaryIO) -> None:
 class _Splitter:
     def __init__(self, path: Path, file: BinaryIO, crew: Crew) -> None:
         self._path, self._file, self._crew = path, file, crew
+        self._size, self._blocks = os.fstat(file.fileno()).st_size, Blocks()
 
     def split(self) -> tuple[ModelProto, RawData]:
         model, weights = ModelProto(), {}
-        size = os.fstat(self._file.fileno()).st_size
         rest, graph_rest = bytearray(), bytearray()
-        for graph_end in self._large_fields(size, ModelProto.GRAPH_FIELD_NUMBER, rest):
+        for graph_end in self._large_fields(self._size, ModelProto.GRAPH_FIELD_NUMBER, rest):
             for end in self._large_fields(
                 graph_end, GraphProto.INITIALIZER_FIELD_NUMBER, graph_rest
             ):
@@ -88,7 +88,7 @@ class _Splitter:
     def _start_reading(self, end: int) -> Callable[[], Array]:
         """Moves on to `end`. The result gives the bytes up to there."""
         start = self._file.tell()
-        array = np.empty(end - start, np.uint8)
+        array = self._blocks.take(end - start, self._size - start)
         if array.size < _WORTH_A_THREAD:
             _fill(array, self._file)
             return lambda: array

@@ -10,6 +10,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from xrelay.dialects.dtypes import Array, bit_width, dtype_name, numpy_dtype
 from xrelay.dialects.errors import Error
 from xrelay.formats.atomic import protect
+from xrelay.formats.onnx.memory import Blocks
 
 LARGEST_SPARSE = 2**28
 """The most elements of a sparse tensor, whose dense form the file's size does not bound."""
@@ -39,6 +40,7 @@ class TensorReader:
         self._folders = (model.resolve().parent, model.parent.resolve()) if model else ()
         self._files: dict[str, Path] = {}
         self._parts: dict[tuple[str, int, int], Array] = {}
+        self._blocks = Blocks()
 
     def __call__(self, tensor: TensorProto, raw: Array | None = None) -> Array:
         """`raw` are the tensor's bytes, if they were taken out of the message."""
@@ -89,7 +91,10 @@ class TensorReader:
         size = path.stat().st_size
         if not 0 <= offset <= offset + length <= size:
             raise Error(f"'{location}' has {size} bytes, so no {length} at offset {offset}")
-        return np.fromfile(path, np.uint8, length, offset=offset)
+        array = self._blocks.take(length, size - offset)
+        with path.open("rb") as file:
+            file.seek(offset)
+            return array[: file.readinto(array.data)]
 
     def _find(self, location: str) -> Path:
         if not self._folders:

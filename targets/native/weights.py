@@ -57,7 +57,7 @@ class Weights:
         return Place(0, start)
 
     def start_packing(self, crew: Crew) -> None:
-        for each in self._fills:
+        for each in sorted(self._fills, key=lambda fill: -fill[1]):  # so that threads end together
             crew.start(self._fill, *each)
 
     def pack(self, crew: Crew) -> None:

@@ -14,13 +14,13 @@ import pytest
 import xrelay
 from xrelay import relay
 from xrelay.dialects.ir.core import ConstantOp
-from xrelay.dialects.process import DEEPEST_NESTING, nesting_room, paused_collector
+from xrelay.dialects.process import DEEPEST_NESTING, nesting_room, paused_collector, short_turns
 
 X = np.ones((1, 64), np.float32)
 
 
 def state():
-    return sys.getrecursionlimit(), gc.isenabled()
+    return sys.getrecursionlimit(), gc.isenabled(), sys.getswitchinterval()
 
 
 def dense(value=1):
@@ -33,7 +33,7 @@ def another_thread_at_work():
     started, done = threading.Event(), threading.Event()
 
     def work():
-        with nesting_room(), paused_collector():
+        with nesting_room(), paused_collector(), short_turns():
             started.set()
             done.wait()
 

@@ -222,6 +222,20 @@ def external_model(path, shape, **entries):
     return path
 
 
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_of_every_size_are_read_whole(tmp_path, external):
+    """Some share a block, some are read in pieces, and the graph wants the last one first."""
+    sizes = (3, 5000, 40_001, 300_007, 9_000_001, 17_000_003, 70_001)
+    weights = {f"w{n}": np.frombuffer(np.random.default_rng(n).bytes(n), np.uint8) for n in sizes}
+    outputs = ", ".join(f"uint8[{n}] y{n}" for n in sizes)
+    nodes = " ".join(f"y{n} = Identity(w{n})" for n in reversed(sizes))
+    source = model(f"g () => ({outputs}) {{ {nodes} }}")
+    source.graph.initializer.extend(numpy_helper.from_array(w, name) for name, w in weights.items())
+    onnx.save(source, tmp_path / "m.onnx", save_as_external_data=external)
+    found = xrelay.interpret(xrelay.load(tmp_path / "m.onnx"))
+    assert all(map(np.array_equal, found, weights.values()))
+
+
 def test_external_data_may_lie_past_two_gigabytes(tmp_path):
     weight, offset = floats(2, 1024), 3 * 2**30
     with (tmp_path / "w.bin").open("wb") as file:  # a sparse file
