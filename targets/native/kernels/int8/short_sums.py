@@ -53,7 +53,7 @@ def _paired_products(left: Value, right: Value) -> Value:
 
 def verdicts_on_steps(weights: Array, depth: int, tile: Tile) -> Array:
     """For each vector of columns, those of the panel that it is in. No weight is above 64."""
-    words = as_words(weights, depth).swapaxes(-1, -2)
+    words = _by_rows(as_words(weights, depth))
     groups, steps, _, columns = words.shape
     pairs = words.reshape(groups, steps // 2, 2, 2, 2, columns)
     sums = [abs(each.sum((2, 4), np.int16)).max(2) for each in _by_sign(pairs)]
@@ -63,6 +63,11 @@ def verdicts_on_steps(weights: Array, depth: int, tile: Tile) -> Array:
         is_over = np.repeat(over[..., start : start + own.width].any(-1), 2, axis=-1)
         verdicts += [np.where(is_over, _Verdict.SAFE, _Verdict.SAFE_WITH_NEXT)] * own.vectors
     return np.stack(verdicts, 1).ravel()
+
+
+def _by_rows(words: Array) -> Array:
+    """[..., steps, 4, columns], copied in that order, since numpy is slow on short inner axes."""
+    return np.ascontiguousarray(words.swapaxes(-1, -2))
 
 
 def _by_sign(weights: Array) -> Iterator[Array]:
@@ -76,7 +81,7 @@ def limits(weights: Array, depth: int) -> Array:
     """
     words = as_words(weights, depth)
     groups, _, columns, _ = words.shape
-    runs = words.swapaxes(-1, -2).reshape(groups, depth // MEASURED, 2, RUN, 2, 2, columns)
+    runs = _by_rows(words).reshape(groups, depth // MEASURED, 2, RUN, 2, 2, columns)
     signs = (each.astype(np.int16) for each in _by_sign(runs))
     squares = np.stack([(w * w).sum((3, 5), np.int32) for w in signs])
     apart, together = squares.max((0, -1)), squares.sum(3, keepdims=True).max((0, -1))
