@@ -11,9 +11,9 @@ from xrelay.targets.native.kernels.block_dots import row_dots
 from xrelay.targets.native.kernels.block_panels import panel_decoder, rounded_tile
 from xrelay.targets.native.kernels.block_rounding import rounded_rows
 from xrelay.targets.native.kernels.block_weights import BlockWeights, Coding
-from xrelay.targets.native.kernels.few_rows import FEW_ROWS
+from xrelay.targets.native.kernels.few_rows import FEW_ROWS, streamed_run
 from xrelay.targets.native.kernels.matmul import MOST_ROWS, choose_slices
-from xrelay.targets.native.kernels.strided_loops import ceildiv, spread
+from xrelay.targets.native.kernels.strided_loops import ceildiv
 from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, row_tiles
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
@@ -21,12 +21,9 @@ from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor
 
-_LONGEST_RUN = 64
-"""The most panels in a task with few rows."""
 _WIDEST_RUN = 8
-"""And with many. Each row of the result is then written in pieces of several cache lines."""
-_LEAST_BYTES = 16 << 10
-"""Of weights, to repay a task."""
+"""The most panels in a task with many rows. Each row of the result is then written in pieces of
+several cache lines."""
 
 
 class Runs(NamedTuple):
@@ -37,13 +34,11 @@ class Runs(NamedTuple):
 
 
 def choose_runs(rows: Number, panels: Number, panel_bytes: Number, threads: Number) -> Runs:
-    """Each block of rows decodes the weights again, so there are few. Long runs stream best."""
+    """Each block of rows decodes the weights again, so there are few."""
     blocks = rows.ceildiv(MOST_ROWS).at_least((2 * threads // panels).at_most(rows // 32))
     block = rows.ceildiv(blocks)
-    count = (panels * panel_bytes // _LEAST_BYTES).at_least(1)
-    count = (count >= 2 * threads).select(2 * threads, spread(count, threads))
-    long, wide = panels.ceildiv(count), (panels // (8 * threads)).at_least(1)
-    run = (rows <= FEW_ROWS).select(long.at_most(_LONGEST_RUN), wide.at_most(_WIDEST_RUN))
+    wide = (panels // (8 * threads)).at_least(1).at_most(_WIDEST_RUN)
+    run = (rows <= FEW_ROWS).select(streamed_run(panels, panel_bytes, threads), wide)
     runs = panels.ceildiv(run)
     return Runs(rows.ceildiv(block) * runs, runs, block, run)
 

@@ -1,52 +1,112 @@
-"""The micro-kernel for so few rows that the speed of memory is all that counts."""
+"""For products with so few rows that the speed of memory is all that counts."""
 
 from functools import cache
 
+import numpy as np
+
+from xrelay.dialects.dtypes import Array, numpy_dtype
+from xrelay.targets.native.kernels.strided_loops import spread
 from xrelay.targets.native.kernels.tiles import RegisterTile
 from xrelay.targets.native.llvm.code import Code
-from xrelay.targets.native.llvm.values import Pointer, Value
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.numbers import Number
 
 FEW_ROWS = 3
 STREAMS = 4
 """A core reads several places at once faster than one, and faster than it can prefetch."""
+MOST_PANELS = 64
+"""In a task."""
+PANEL_ROOM = 2 * FEW_ROWS * STREAMS
+"""The rows of sums that `streaming_kernel` needs for each panel."""
+_LEAST_BYTES = 16 << 10
+"""Of weights, to repay a task."""
+_WORTH_NARROWING = 64 << 10
+
+
+def streamed_run(panels: Number, panel_bytes: Number, threads: Number) -> Number:
+    """The panels of a task. Long runs stream best."""
+    count = (panels * panel_bytes // _LEAST_BYTES).at_least(1)
+    count = (count >= 2 * threads).select(2 * threads, spread(count, threads))
+    return panels.ceildiv(count).at_most(MOST_PANELS)
+
+
+def narrowest(matrix: Array) -> Array:
+    """A float32 matrix as a view of bfloat16, if that changes no bit. Otherwise it is as it was.
+
+    Most language models are trained in bfloat16, whatever their files hold.
+    """
+    if matrix.dtype != np.float32 or matrix.nbytes < _WORTH_NARROWING:
+        return matrix
+    bits = matrix.view(np.uint32)
+    if any(np.bitwise_or.reduce(part, axis=None) & 0xFFFF for part in (bits[0], bits)):
+        return matrix
+    return matrix[..., None].view(numpy_dtype("bfloat16"))[..., 1]
 
 
 @cache
 def streaming_kernel(tile: RegisterTile, counts: range) -> Code:
-    """`out = left @ panel`, for these counts of rows. It reads parts of the depth at once."""
-    code = Code(tile.cpu, "int64", "int64", "pointer", "int64", "pointer", "pointer")
-    count, depth, left, stride, panel, out = code.parameters
+    """`left @ panel` for so many panels, and these counts of rows.
+
+    The sums of each panel start `PANEL_ROOM` rows after those of the one before.
+    """
+    code = Code(tile.cpu, "int64", "int64", "pointer", "int64", "int64", "pointer", "pointer")
+    count, depth, left, stride, panels, first, out = code.parameters
     for rows in counts:
         with code.when(count.equals(rows)):
             starts = [Pointer(left, tile.dtype) + stride * row for row in range(rows)]
-            _multiply(code, tile, starts, Pointer(panel, tile.panel_dtype), depth, out)
+            right = Pointer(first, tile.panel_dtype)
+            _multiply(code, tile, starts, right, panels, depth, Pointer(out, tile.dtype))
     return code
 
 
 def _multiply(
-    code: Code, tile: RegisterTile, rows: list[Pointer], panel: Pointer, depth: Value, out: Value
+    code: Code,
+    tile: RegisterTile,
+    rows: list[Pointer],
+    right: Pointer,
+    panels: Value,
+    depth: Value,
+    out: Pointer,
 ) -> None:
+    """Each panel's depth is cut into as many *parts* as there are streams.
+
+    A stream reads parts that follow each other in memory. Each part has sums of its own, so their
+    order of addition does not depend on the number of panels.
+    """
     streams, lanes = min(max(tile.rows // len(rows), 1), STREAMS), tile.lanes
     zero = code.constant(0, tile.dtype, lanes)
     wide = "float64" if zero.is_float else tile.dtype
     size, share = len(rows) * tile.width, depth // streams
-    totals = code.stack(wide, size)
-    totals.store(code.constant(0, wide, size))
 
-    def add(firsts: list[Value], steps: Value) -> None:
-        sums = [[[code.variable(zero) for _ in range(tile.vectors)] for _ in rows] for _ in firsts]
+    def totals(panel: Value, part: Int) -> Pointer:
+        room = PANEL_ROOM * tile.width * tile.itemsize
+        return (out.view("int8") + panel * room).view(wide) + part * size
+
+    def add(parts: list[tuple[Value, Int]], start: Int, steps: Value) -> None:
+        sums = [[[code.variable(zero) for _ in range(tile.vectors)] for _ in rows] for _ in parts]
+        operands = [
+            ([row + first for row in rows], right + (panel * depth + first) * tile.width)
+            for panel, part in parts
+            for first in [share * part + start]
+        ]
         with code.loop(0, steps) as k:
-            for first, part in zip(firsts, sums):
-                tile.step(part, [row + first for row in rows], panel + first * tile.width, k)
-        for row in range(len(rows)):
-            for vector in range(tile.vectors):
-                place = totals + (row * tile.width + vector * lanes)
-                head, *others = (part[row][vector].value for part in sums)
-                place.store(place.load(lanes) + sum(others, head).cast(wide))
+            for each, operand in zip(sums, operands):
+                tile.step(each, *operand, k)
+        for each, part in zip(sums, parts):
+            place = totals(*part)
+            for total in (total for row in each for total in row):
+                place.store(place.load(lanes) + total.value.cast(wide))
+                place += lanes
 
-    with code.loop(0, share, tile.longest_run) as run:
-        add([share * n + run for n in range(streams)], (share - run).at_most(tile.longest_run))
-    with code.when(share * streams < depth):
-        add([share * streams], depth - share * streams)
-    with code.loop(0, size, lanes) as at:
-        (Pointer(out, tile.dtype) + at).store((totals + at).load(lanes))
+    with code.loop(0, panels) as panel, code.loop(0, streams * size, lanes) as at:
+        (totals(panel, 0) + at).store(code.constant(0, wide, lanes))
+    with code.loop(0, panels) as turn, code.loop(0, share, tile.longest_run) as run:
+        numbers = [panels * stream + turn for stream in range(streams)]
+        parts: list[tuple[Value, Int]] = [(n // streams, n % streams) for n in numbers]
+        add(parts, run, (share - run).at_most(tile.longest_run))
+    with code.loop(0, panels) as panel:
+        with code.when(share * streams < depth):
+            add([(panel, 0)], share * streams, depth - share * streams)
+        with code.loop(0, size, lanes) as at:
+            head, *others = ((totals(panel, part) + at).load(lanes) for part in range(streams))
+            (totals(panel, 0).view(tile.dtype) + at).store(sum(others, head))

@@ -1,15 +1,25 @@
 """Matrix products. A task is a block of rows times some panels of the right operand."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
+from xrelay.dialects.dtypes import dtype_name
 from xrelay.targets.native.kernel import AnyShapeKernel, BytesPackedAfter, Kernel
-from xrelay.targets.native.kernels.few_rows import FEW_ROWS, streaming_kernel
+from xrelay.targets.native.kernels.few_rows import (
+    FEW_ROWS,
+    MOST_PANELS,
+    PANEL_ROOM,
+    narrowest,
+    streamed_run,
+    streaming_kernel,
+)
 from xrelay.targets.native.kernels.sums import MOST_PIECES
 from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, row_tiles
-from xrelay.targets.native.llvm.values import NARROW, Value
+from xrelay.targets.native.llvm.code import Code
+from xrelay.targets.native.llvm.values import NARROW, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan, Producer
@@ -46,9 +56,13 @@ def choose_blocks(
     tile_rows: Number,
     least_block: Number,
     widest: Number,
+    few_rows: Number,
     threads: Number,
 ) -> Blocks:
-    """`panel_work` is the multiply-adds of one row with one panel. A task may pack `widest`."""
+    """`panel_work` is the multiply-adds of one row with one panel. A task may pack `widest`.
+
+    Up to `few_rows` are streamed.
+    """
     count = (rows * row_bytes).ceildiv(_BLOCK_BYTES).at_most(rows // least_block)
     count = count.at_least(rows.ceildiv(MOST_ROWS))
     keeps_rows = batch.equals(1) & (rows >= threads * least_block)  # each thread, between steps
@@ -62,7 +76,8 @@ def choose_blocks(
     run = widest.at_most(_PACKED_ELEMENTS // panel_work).at_most(
         batch * count * panels // (4 * threads)
     )
-    run = is_small.select(panels, run).at_most(panels).at_least(1)
+    long = is_small.select(MOST_PANELS, streamed_run(panels, 4 * panel_work, threads))
+    run = (rows <= few_rows).select(long, is_small.select(panels, run)).at_most(panels).at_least(1)
     return Blocks(batch * count * panels.ceildiv(run), count, block, run)
 
 
@@ -94,9 +109,14 @@ class Product(Producer):
         epilogue = Epilogue(plan, work, result)
         (*batch, rows, depth), columns = left.shape, right.shape[-1]
         tile = self.tile or RegisterTile.fitting(plan.cpu, self.dtype, columns)
-        tile = replace(tile, narrow=right.dtype) if right.dtype in NARROW else tile
         panels, count = tile.panels(columns), dims.product(batch)
-        weights = right.array if right.rank == 2 else None
+        weights, few, held = right.array if right.rank == 2 else None, range(0), tile
+        fewest, most = dims.bounds(rows)
+        if weights is not None:
+            few = range(int(max(fewest, 1)), int(min(most, FEW_ROWS)) + 1)
+            weights = narrowest(weights) if few else weights
+            if (dtype := dtype_name(weights.dtype)) in NARROW:
+                held = replace(tile, narrow=dtype)
         packs_rows = weights is None and not right.is_column_major
         least_block = MOST_ROWS if weights is None else _LEAST_BLOCK
         widest = _WIDEST_ROW // tile.width if packs_rows else 1
@@ -106,6 +126,7 @@ class Product(Producer):
             tile.rows,
             least_block,
             widest,
+            FEW_ROWS if few else 0,
             plan.threads,
         )
         blocks = plan.choose(choose_blocks, count, rows, panels, *sizes)
@@ -118,18 +139,23 @@ class Product(Producer):
         end_panel = (first_panel + run).at_most(all_panels)
         matrix, top = block // all_blocks, block % all_blocks * block_rows
         position, bottom = kernel.unravel(matrix, batch), kernel.minimum(top + block_rows, height)
-        step_bytes = tile.step_bytes
-        slice_depth = kernel.argument(*plan.choose(choose_slices, depth, step_bytes))
+        step_bytes, (slices,) = held.step_bytes, plan.choose(choose_slices, depth, tile.step_bytes)
+        slice_depth = kernel.argument(slices)
         # While the tiles use a slice, each fetches its share of the next.
         tiles = (bottom - top + (tile.rows - 1)) // tile.rows
         share = (tiles + (step_bytes - 1)) // tiles
-        all_sums = kernel.scratch(self.dtype, MOST_ROWS * tile.width)
-        packed = None if weights is None else tile.pack_constant(plan, weights)
+        sum_rows = MOST_PANELS * PANEL_ROOM if few else MOST_ROWS
+        all_sums = kernel.scratch(self.dtype, sum_rows * tile.width)
+        packed = None if weights is None else held.pack_constant(plan, weights)
 
-        fewest, most = dims.bounds(rows)
-        few = range(int(max(fewest, 1)), int(min(most, FEW_ROWS)) + 1) if packed else range(0)
         is_few = height <= (FEW_ROWS if few else 0)
-        slice_depth = is_few.select(length.at_least(1), slice_depth) if few else slice_depth
+        if packed and few:
+            slice_depth = is_few.select(length.at_least(1), slice_depth)
+            with kernel.when(is_few):
+                function = kernel.argument(streaming_kernel(held, few))
+                first_weight = kernel.address(packed) + first_panel * tile.width * length
+                operands = kernel.element(left.load, position), stride, end_panel - first_panel
+                kernel.call(function, height, length, *operands, first_weight, all_sums)
 
         room = tile.panel_room(
             depth + 1
@@ -155,19 +181,20 @@ class Product(Producer):
                 steps = (length - k).at_most(slice_depth)
                 is_last = (k + steps).equals(length)
                 following = panel.view("int8") + is_last.select(onward, (k + steps) * step_bytes)
+                part = panel + k * tile.width
+                if held.narrow and (not few or most > FEW_ROWS):
+                    narrow, part = part, kernel.scratch(self.dtype, slices * tile.width)
+                    with kernel.when(~is_few):
+                        kernel.call(kernel.argument(_widening(held)), steps, narrow, part)
                 with row_tiles(kernel, top, bottom, tile.rows) as (index, first, taken):
                     start = kernel.element(left.load, position) + (first * stride + k), stride
                     kept = (length > slice_depth).select(first - top, 0)
+                    kept = is_few.select((number - first_panel) * PANEL_ROOM, kept) if few else kept
                     sums = all_sums + kept * tile.width, tile.width
                     ahead = packed and (following + index * share * steps, share)
                     block_at = matrix * height + first, taken, column, tile.width
                     with kernel.when(is_last):
                         epilogue.prefetch(kernel, *block_at)
-                    part = panel + k * tile.width
-                    if few:
-                        with kernel.when(is_few):
-                            function = kernel.argument(streaming_kernel(tile, few))
-                            kernel.call(function, taken, steps, *start, part, sums[0])
                     if not few or most > FEW_ROWS:
                         with kernel.when(~is_few):
                             tile.multiply(
@@ -177,6 +204,17 @@ class Product(Producer):
                         epilogue.apply(kernel, *block_at, sums)
         flops = 2 * count * rows * depth * columns * tile.terms
         plan.launch(kernel, blocks[0], "matmul", flops)
+
+
+@cache
+def _widening(tile: RegisterTile) -> Code:
+    """Copies so many steps of a narrow panel, so that the tiles need not each widen them."""
+    code = Code(tile.cpu, "int64", "pointer", "pointer")
+    steps, narrow, wide = code.parameters
+    with code.loop(0, steps * tile.width, tile.width) as at:
+        numbers = (Pointer(narrow, tile.narrow) + at).load(tile.width)
+        (Pointer(wide, tile.dtype) + at).store(numbers)
+    return code
 
 
 def _next_panel(
