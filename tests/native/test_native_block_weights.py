@@ -183,3 +183,28 @@ def test_one_row_times_an_input_takes_its_vectors_along_the_columns(depth):
 def test_few_rows_times_long_panels():
     w = floats(2051, 21)
     check(trace(lambda x: x @ w, ("n", 2051)), *([floats(rows, 2051)] for rows in range(5)))
+
+
+def test_few_rows_give_the_same_bits_however_the_panels_are_dealt():
+    w = floats(67, 4500)
+    module = trace(lambda x: x @ w, ("n", 67))
+    executables = [xrelay.compile(module, threads=threads) for threads in (1, 3, 7)]
+    for x in (floats(rows, 67) for rows in (1, 2, 3)):
+        first, *others = (exe(x) for exe in executables)
+        assert_close(first, x @ w)
+        assert all((first == each).all() for each in others)
+
+
+def test_weights_are_held_as_bfloat16_only_if_that_changes_no_bit(tmp_path):
+    exact = floats(2000, 90).astype(ml_dtypes.bfloat16).astype(np.float32)
+    inexact = exact.copy()
+    inexact.view(np.uint32)[-1, -1] += 1
+
+    def saved_size(w):
+        module = trace(lambda x: x @ w, ("n", 2000))
+        exe = check(module, *([floats(rows, 2000)] for rows in ROWS))
+        assert (exe(np.eye(1, 2000, 1999, np.float32)) == w[-1]).all()
+        exe.save(tmp_path / "product.xrx")
+        return (tmp_path / "product.xrx").stat().st_size
+
+    assert saved_size(exact) < 0.6 * saved_size(inexact)
