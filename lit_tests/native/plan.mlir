@@ -15,7 +15,7 @@ func.func @main(%x: !relay.tensor<[n, 2], f32>) -> !relay.tensor<[n, 3], f32> {
 // CHECK-NEXT: %[[Y:\w+]] = native.output {{.*}} : !relay.tensor<[n, 3], f32>
 // CHECK-NEXT: native.choose {{.*}}sizes = [1, n, {{.*}}, threads], binds = [[[TASKS:\w+]],
 // CHECK-NEXT: %[[W:\w+]] = native.weights (%[[MEMORY]]) {offset = 0} : !relay.tensor<[16], f32>
-// CHECK-NEXT: native.step "matmul: nn.relu at {{.*}}" @[[KERNEL:\w+]]({{.*}}%[[W]][0]{{.*}}%[[X]][0], %[[Y]][0]
+// CHECK-NEXT: native.step "matmul: nn.relu at {{.*}}" @[[KERNEL:\w+]]({{.*}}%[[W]][0]{{.*}}%[[X]][0]{{.*}}%[[Y]][0]
 // CHECK-SAME: tasks = [[TASKS]], {{.*}}flops = 12*n}
 // CHECK-NOT: native.step
 // CHECK: native.function "[[KERNEL]]"
