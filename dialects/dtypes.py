@@ -69,6 +69,11 @@ def describe_dtypes(dtypes: frozenset[str]) -> str:
     )
 
 
+def holds_integers(array: Array) -> bool:
+    kind = array.dtype.kind  # much cheaper than the name, which only ml_dtypes need
+    return kind in "iu" or (kind != "f" and dtype_name(array.dtype) in INTEGER)
+
+
 def widen(array: Array) -> Array:
     """A float array narrower than 32 bits as float32, so that sums and BLAS work on it."""
     narrow = array.dtype.itemsize < 4 and dtype_name(array.dtype) in FLOAT

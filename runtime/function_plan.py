@@ -1,7 +1,9 @@
 """Plans a function once: a slot for each value, and a step of the machine for each op."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import singledispatch
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +14,6 @@ from xrelay.analysis.uses import live_ops, reads
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import error_at
 from xrelay.dialects.functions import require_body
-from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType
@@ -53,7 +54,8 @@ class FunctionPlan:
         captured: Sequence[SSAValue] = (),
     ) -> None:
         self.program, self.signature = program, signature
-        self._slots: dict[SSAValue, int] = {}
+        self._slots: dict[int, int] = defaultdict(count(SIZES + 1).__next__)
+        """By the `id` of the value, whose own hash is slow."""
         self._constants: dict[int, Any] = {}
         given = self.slots((*block.args, *captured))
         self._body = self.body(block)
@@ -64,7 +66,7 @@ class FunctionPlan:
         return self._body, [sizes, *arguments, *self._rest]
 
     def slots(self, values: Sequence[SSAValue]) -> tuple[int, ...]:
-        return tuple(self._slots.setdefault(each, SIZES + 1 + len(self._slots)) for each in values)
+        return tuple(map(self._slots.__getitem__, map(id, values)))
 
     def fetch(self, values: Sequence[SSAValue]) -> Fetch:
         slots = self.slots(values)
@@ -79,19 +81,23 @@ class FunctionPlan:
         while ops and (source := relabelled(ops[-1])) is not None:
             (result,) = ops.pop().results
             returned = tuple(source if value is result else value for value in returned)
-        read_later = set(returned)
+        read_later = set(self.slots(returned))
         backwards: list[Step] = []
         for op in reversed(ops):
-            results = self.slots(op.results)
             if isinstance(op, ConstantOp):
-                self._constants[results[0]] = op.array
+                self._constants[self._slots[id(op.results[0])]] = op.array
                 continue
             is_tail = not backwards and tuple(op.results) == returned
-            touched = dict.fromkeys((*reads(op), *op.results))
-            if dead := [v for v in touched if v not in read_later and _is_freed(v, block)]:
-                backwards.append((_release(self.slots(dead)), ()))
-            read_later.update(touched)
-            if isinstance(op, RelayOp) and op.binds:
+            dead = []
+            for value in (*reads(op), *op.results):
+                if (slot := self._slots[id(value)]) not in read_later:
+                    read_later.add(slot)
+                    if _is_freed(value, block):
+                        dead.append(slot)
+            if dead:
+                backwards.append((_release(dead), ()))
+            results = self.slots(op.results)
+            if "binds" in op.properties:
                 backwards.append((_bind(op, results), ()))
             backwards.append((plan_step(op, self), None if is_tail else results))
         return backwards[::-1], self.fetch(returned)
@@ -99,12 +105,10 @@ class FunctionPlan:
 
 def _is_freed(value: SSAValue, block: Block) -> bool:
     """Whether the block drops the value after its last use. A scalar is not worth a step."""
-    owner = value.owner
-    if isinstance(owner, ConstantOp) or (
-        isinstance(value.type, TensorType) and not value.type.rank
-    ):
+    kind, owner = value.type, value.owner
+    if type(owner) is ConstantOp or (type(kind) is TensorType and not kind.shape):
         return False
-    return block is (owner if isinstance(owner, Block) else owner.parent)
+    return block is (owner if type(owner) is Block else owner.parent)
 
 
 def _release(slots: Sequence[int]) -> Run:

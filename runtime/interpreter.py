@@ -1,6 +1,7 @@
 """The numpy interpreter: plans each function once as steps for the machine, then runs them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from xrelay.dialects import dims, functions
-from xrelay.dialects.dtypes import Array, numpy_dtype
+from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.dialects.errors import Error, error_at
 from xrelay.dialects.ir.call import CallOp
 from xrelay.dialects.ir.core import GuardOp, IfOp
@@ -16,6 +18,7 @@ from xrelay.dialects.ir.shape_rules import holds
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Elementwise
+from xrelay.dialects.ops.temporaries import reusing_memory
 from xrelay.runtime import language_steps, loop_steps  # noqa: F401
 from xrelay.runtime.boundary import hand_over
 from xrelay.runtime.call_list import Kernel
@@ -45,7 +48,7 @@ class Program(Plans):
     ) -> Sequence[Any]:
         """Run a function on checked arguments. The results may share memory with anything."""
         with np.errstate(all="ignore"):
-            return execute(*self.plan(function).enter(values, dict(sizes)))
+            return reusing_memory(execute, *self.plan(function).enter(values, dict(sizes)))
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """A plain call: the model's own inputs and outputs, from the initial states."""
@@ -64,6 +67,11 @@ class Program(Plans):
             return hand_over(self.run(main, values, sizes), values)
 
         return call
+
+
+@cache
+def _is_plain(kind: type[OpDef]) -> bool:
+    return issubclass(kind, Elementwise) and kind.has_compute and not kind.is_foreign
 
 
 @plan_step.register
@@ -86,18 +94,13 @@ def _tensor_op(op: TensorOp, plan: FunctionPlan) -> Run:
 
         return run_watched
 
-    is_plain = isinstance(op.spec, Elementwise) and op.spec.has_compute and not op.spec.is_foreign
-    if op.mentioned_symbols or op.runtime_operands or not is_plain:
+    if not _is_plain(op.definition) or (
+        op.properties and (op.mentioned_symbols or op.runtime_operands)
+    ):
         return run
-    compute, asarray = op.spec.compute, np.asarray
-    dtype = numpy_dtype(tensor_type(*op.results).dtype)
-    if found := overwriting(op):
-        ufunc, spare = found
-
-        def compute(*arrays: Array) -> Array:
-            return ufunc(*arrays, out=arrays[spare])
-
-    (result,) = results
+    (result,), declared = results, tensor_type(*op.results)
+    compute = overwriting(op, declared) or op.spec.compute
+    dtype, asarray = numpy_dtype(declared.dtype), np.asarray
 
     def run_directly(frame: Frame) -> None:
         """On scalars, the layers around `compute` would cost more than it does."""

@@ -1,11 +1,16 @@
-"""Arithmetic that writes its result over an operand, which saves numpy a large allocation."""
+"""Arithmetic that writes its result over an operand, or over a temporary that is dead."""
+
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
+from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ir.tensor_op import TensorOp
-from xrelay.dialects.ir.types import tensor_type
+from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops.matmul import Dense, Matmul
+from xrelay.dialects.ops.temporaries import out_like
 
 _UFUNCS = {
     ops.Add: np.add,
@@ -19,14 +24,26 @@ _ALLOCATING = {*_UFUNCS, ops.Erf, ops.Relu, Dense, Matmul}
 """Their result shares no memory with anything."""
 
 
-def overwriting(op: TensorOp) -> tuple[np.ufunc, int] | None:
-    """The op as a ufunc, and an operand that was made just for it and can take its result."""
-    ufunc, result = _UFUNCS.get(op.definition), tensor_type(op.results[0])  # type: ignore[arg-type]
-    if ufunc is None or result.dtype not in ("float32", "float64") or not result.rank:
+def overwriting(op: TensorOp, result: TensorType) -> Callable[..., Array] | None:
+    """The op's `compute`, if its result can take the place of an operand, or of one like it."""
+    ufunc = _UFUNCS.get(op.definition)
+    if ufunc is None or result.dtype not in ("float32", "float64") or not result.shape:
         return None
+    alike = None
     for index, value in enumerate(op.inputs):
-        maker = value.owner
-        is_new = isinstance(maker, TensorOp) and maker.definition in _ALLOCATING
-        if is_new and maker.parent is op.parent and value.has_one_use() and value.type == result:
-            return ufunc, index
-    return None
+        if value.type == result:
+            maker, alike = value.owner, index
+            is_new = isinstance(maker, TensorOp) and maker.definition in _ALLOCATING
+            if is_new and maker.parent is op.parent and value.has_one_use():
+                return _in_place(ufunc, index)
+    return None if alike is None else _beside(ufunc, alike)
+
+
+@cache
+def _in_place(ufunc: np.ufunc, index: int) -> Callable[..., Array]:
+    return lambda *arrays: ufunc(*arrays, out=arrays[index])
+
+
+@cache
+def _beside(ufunc: np.ufunc, index: int) -> Callable[..., Array]:
+    return lambda *arrays: ufunc(*arrays, out=out_like(arrays[index]))

@@ -130,8 +130,9 @@ class TensorOp(RelayOp):
     def evaluator(self) -> Callable[[Sequence[Array], Mapping[str, int]], list[Array]]:
         """The op on numpy: the results for an array per `args` and the sizes of the symbols."""
         generic, symbolic, supplied = self.spec, self.mentioned_symbols, list(self.runtime_operands)
-        dtypes = [numpy_dtype(tensor_type(result).dtype) for result in self.results]
-        declared, own = [tensor_type(result) for result in self.results], self.bound_symbols
+        declared = [tensor_type(result) for result in self.results]
+        dtypes = [numpy_dtype(each.dtype) for each in declared]
+        own = self.bound_symbols if supplied else frozenset[str]()
 
         def evaluate(operands: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
             spec = substitute_spec(generic, sizes) if symbolic else generic

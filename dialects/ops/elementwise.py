@@ -19,6 +19,7 @@ from xrelay.dialects.dtypes import (
     bit_width,
     dtype_name,
     extremes,
+    holds_integers,
     numpy_dtype,
     widen,
 )
@@ -26,6 +27,7 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import broadcasting
+from xrelay.dialects.ops import temporaries
 from xrelay.dialects.ops.casting import Rounding, convert
 
 
@@ -48,11 +50,6 @@ class Elementwise(OpDef):
 
 def _truth(relation: Relation) -> Dim:
     return dims.select(relation, 1, 0)
-
-
-def _is_integer(array: Array) -> bool:
-    kind = array.dtype.kind  # much cheaper than the name, which only ml_dtypes need
-    return kind in "iu" or (kind != "f" and dtype_name(array.dtype) in INTEGER)
 
 
 # One operand
@@ -138,7 +135,8 @@ class Sigmoid(FloatUnary, name="sigmoid"):
         return 1 / (1 + relay.exp(-data.widened()))
 
 
-# A minimax fit of atanh(erf(x)) / x as a polynomial in x*x, highest power first.
+# A minimax fit of atanh(erf(x)) / x as a polynomial in x*x, highest power first. Past the range
+# of the fit it only rises, so the result stays 1.
 _ERF_FIT = (
     *(1.4185527e-07, -5.6685217e-06, 8.7637556e-05, -0.0006197851),
     *(-0.00019183049, 0.102769054, 1.1283792),
@@ -154,18 +152,21 @@ class Erf(FloatUnary, name="erf"):
             from scipy.special import erf
 
             return erf(data)
-        result = np.array(data, np.float32, order="C")
-        flat = result.reshape(-1)
-        for start in range(0, flat.size, _ERF_BLOCK):
-            x = flat[start : start + _ERF_BLOCK]
-            square = np.square(x.clip(-4.5, 4.5, out=x))
-            total = square * _ERF_FIT[0]
-            for coefficient in _ERF_FIT[1:-1]:
+        result = temporaries.empty(data.shape, np.dtype(np.float32))
+        source, target = widen(data).reshape(-1), result.reshape(-1)
+        first, *others, last = (np.array(each, np.float32) for each in _ERF_FIT)
+        room = temporaries.empty((min(data.size, _ERF_BLOCK),), result.dtype)
+        for start in range(0, data.size, _ERF_BLOCK):
+            block = slice(start, start + _ERF_BLOCK)
+            x, total = source[block], target[block]
+            square = np.square(x, out=room[: x.size])
+            np.multiply(square, first, out=total)
+            for coefficient in others:
                 total += coefficient
                 total *= square
-            total += _ERF_FIT[-1]
+            total += last
             total *= x
-            np.tanh(total, out=x)
+            np.tanh(total, out=total)
         return result
 
 
@@ -383,7 +384,7 @@ class Multiply(Binary, name="multiply"):
 
 
 def _check_divisor(dividend: Array, divisor: Array) -> None:
-    if _is_integer(divisor) and dividend.size and np.count_nonzero(divisor) < divisor.size:
+    if holds_integers(divisor) and dividend.size and np.count_nonzero(divisor) < divisor.size:
         raise Error("integer division by zero")
 
 
@@ -407,7 +408,7 @@ class Divide(Binary, name="divide"):
 
     def compute(self, a: Array, b: Array) -> Array:
         _check_divisor(a, b)
-        return (a - np.fmod(a, b)) // b if _is_integer(a) else a / b
+        return (a - np.fmod(a, b)) // b if holds_integers(a) else a / b
 
 
 class Mod(Binary, name="mod"):
@@ -425,7 +426,7 @@ class FloorDivide(Binary, name="floor_divide"):
 
     def compute(self, a: Array, b: Array) -> Array:
         _check_divisor(a, b)
-        return a // b if _is_integer(a) else np.floor(a / b)
+        return a // b if holds_integers(a) else np.floor(a / b)
 
 
 class FloorMod(Binary, name="floor_mod"):
@@ -440,7 +441,7 @@ class FloorMod(Binary, name="floor_mod"):
 
 class Power(Binary, name="power"):
     def compute(self, base: Array, exponent: Array) -> Array:
-        if _is_integer(base):
+        if holds_integers(base):
             # A negative power truncates to 0, unless the base is 1 or -1.
             power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
             return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)

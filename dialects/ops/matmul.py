@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, dtype_name, widen
+from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, dtype_name, holds_integers, widen
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
@@ -20,13 +21,13 @@ def accumulator(array: Array) -> Array:
 
     Integers of up to 16 bits become float64, which BLAS sums exactly.
     """
-    small = dtype_name(array.dtype) in INTEGER and array.dtype.itemsize <= 2
+    small = array.dtype.itemsize <= 2 and dtype_name(array.dtype) in INTEGER
     return array.astype(np.float64) if small else widen(array)
 
 
 def from_accumulator(result: Array, source: Array) -> Array:
     """Integer sums as integers again, so that the cast to the result's dtype wraps."""
-    return result.astype(np.int64) if dtype_name(source.dtype) in INTEGER else result
+    return result.astype(np.int64) if holds_integers(source) else result
 
 
 def product_dtype(out_dtype: str, data: TensorType, weight: TensorType) -> str:
@@ -64,7 +65,7 @@ class MatrixProduct(OpDef, fusion=Fusion.ANCHOR):
             for x, swap in zip((data, weight), self.transposes)
         )
         if b.ndim == 2 and a.ndim > 2:  # one BLAS call for the whole batch
-            rows = a.reshape(int(np.prod(a.shape[:-1])), a.shape[-1])
+            rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
             return from_accumulator(sums.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1]), data)
         return from_accumulator(np.asarray(sums.matmul(a, b)), data)
 

@@ -13,7 +13,7 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axes, normalize_axis
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import Axes, Relayout, along_axis, moved_axis
-from xrelay.dialects.ops import sums
+from xrelay.dialects.ops import sums, temporaries
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:
@@ -63,7 +63,8 @@ class AlongOneAxis(OpDef, fusion=Fusion.ANCHOR):
 
     def shifted(self, data: Array) -> Array:
         x = widen(data)
-        return x - x.max(self.axis, keepdims=True, initial=-np.inf)
+        largest = x.max(self.axis, keepdims=True, initial=-np.inf)
+        return np.subtract(x, largest, out=temporaries.out_like(x))
 
 
 class Softmax(AlongOneAxis, name="nn.softmax"):

@@ -1,5 +1,6 @@
 """Reductions over axes."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -7,7 +8,14 @@ import numpy as np
 from xrelay.dialects import dims
 from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Relation
-from xrelay.dialects.dtypes import BOOL, FLOAT, NUMBER, Array, dtype_name, extremes, widen
+from xrelay.dialects.dtypes import (
+    BOOL,
+    NUMBER,
+    Array,
+    extremes,
+    holds_integers,
+    widen,
+)
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axes
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import Axes, Relayout, moved_axis, without_axes
@@ -73,8 +81,8 @@ class Mean(Reduction, name="mean"):
     def compute(self, data: Array) -> Array:
         axes = self.axes(data.ndim)
         total = sums.total(data, axes, self.keepdims)
-        count = int(np.prod([data.shape[axis] for axis in axes]))
-        if dtype_name(data.dtype) in FLOAT:
+        count = math.prod([data.shape[axis] for axis in axes])
+        if not holds_integers(data):
             return total / count
         return (total - np.fmod(total, max(count, 1))) // max(count, 1)
 

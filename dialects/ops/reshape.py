@@ -1,6 +1,8 @@
 """Ops that give the same elements, in the same order, another shape."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from xrelay.dialects import dims
 from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
@@ -64,6 +66,11 @@ class Reshape(Reshaping, name="reshape"):
             return self._read_computed(rules, old, entries)[order]
         left_to_the_run = [e if dims.proves_le(0, e) else dims.opaque() for e in entries]
         return self._read(rules, old, left_to_the_run)[order]
+
+    def compute(self, data: Array) -> Array:
+        sizes: Any = self.newshape
+        is_plain = min(sizes, default=1) > 0 and math.prod(sizes) == data.size
+        return data.reshape(sizes) if is_plain else super().compute(data)
 
     def may_infer(self, shape: Shape) -> bool:
         """Whether a symbolic entry could be the -1 of a valid `newshape`."""

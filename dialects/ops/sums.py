@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from xrelay.dialects.dtypes import Array, widen
+from xrelay.dialects.ops import temporaries
 
 LONGEST_RUN = 256
 """At the very worst, a float32 sum of so many terms loses 1.5e-5 of the sum of their magnitudes."""
@@ -31,7 +32,13 @@ def total(array: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     depth = a.shape[-1]
     if a.dtype != np.float32 or depth <= _LONGEST_FOR_BLAS:
-        return a @ b
+        return np.matmul(a, b, out=_room_for_product(a, b))
     runs = (slice(start, start + LONGEST_RUN) for start in range(0, depth, LONGEST_RUN))
     parts = (a[..., run] @ (b[..., run, :] if b.ndim > 1 else b[run]) for run in runs)
     return np.asarray(sum(parts, np.float64(0)), np.float32)
+
+
+def _room_for_product(a: Array, b: Array) -> Array | None:
+    if a.ndim < 2 or b.ndim < 2 or a.shape[:-2] != b.shape[:-2] or a.dtype != b.dtype:
+        return None
+    return temporaries.empty((*a.shape[:-1], b.shape[-1]), a.dtype)

@@ -4,6 +4,7 @@ from scipy.special import erf
 from xrelay.dialects.ops.elementwise import Erf
 
 
+@np.errstate(over="ignore")
 def test_float32_erf_is_within_four_ulp():
     x = np.concatenate([np.linspace(-9, 9, 100_001), np.logspace(-37, 38, 10_000)]).astype("f")
     exact = erf(x.astype(np.float64))
