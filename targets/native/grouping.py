@@ -7,7 +7,7 @@ from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
 from xrelay.dialects.ops import movement, normalization, reduce, reshape
 from xrelay.dialects.ops.attention import Attention, CompactCache
 from xrelay.dialects.ops.convolution import Conv2d
-from xrelay.dialects.ops.elementwise import Multiply
+from xrelay.dialects.ops.elementwise import Multiply, Relu
 from xrelay.dialects.ops.padding import Pad
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
 from xrelay.passes.fuse_ops import fusion_groups, fusion_kind
@@ -36,11 +36,11 @@ def _is_only_joined(value: SSAValue) -> bool:
     return isinstance(user, TensorOp) and isinstance(user.spec, movement.Concatenate | Pad)
 
 
-def _scales_a_layer(value: SSAValue) -> bool:
-    """As in squeeze-and-excite. A thin layer can do that as it reads."""
+def _prepares_a_layer(value: SSAValue) -> bool:
+    """As in squeeze-and-excite, or a ReLU in front. A 1x1 layer can do that as it reads."""
     user = value.get_user_of_unique_use()
     is_read = isinstance(user, TensorOp) and isinstance(user.spec, Conv2d)
-    return is_read and spec_of(value, Multiply) is not None
+    return is_read and any(spec_of(value, kind) for kind in (Multiply, Relu))
 
 
 def _is_cache(value: SSAValue) -> bool:
@@ -68,7 +68,7 @@ def stored_values(block: Block) -> set[SSAValue]:
     leaders: dict[Operation | Block, Operation] = {op: ops[-1] for ops in groups for op in ops}
     anchored = {ops[-1] for ops in groups if any(_kind(op) > Fusion.INJECTIVE for op in ops)}
     stored -= {value for op in anchored for value in op.results if _is_only_joined(value)}
-    stored -= {each for each in stored if each.owner not in anchored and _scales_a_layer(each)}
+    stored -= {each for each in stored if each.owner not in anchored and _prepares_a_layer(each)}
     stored -= set(filter(_is_cache, stored))
     stored = set(map(_codes_if_cheaper, stored))
     for op in block.ops:

@@ -1,5 +1,6 @@
 """Convolutions, pools and resizing on the native target, against the interpreter."""
 
+import dataclasses
 import functools
 import random
 
@@ -13,12 +14,14 @@ from native_helpers import (
     plan_of,
     trace,
     use_cache,
+    use_cpu,
     use_vectors,
     use_winograd,
 )
 
 import xrelay
 from xrelay import relay
+from xrelay.targets.native.llvm.cpu import current_cpu
 
 nn = relay.nn
 
@@ -273,11 +276,12 @@ def network():
 
 def test_no_step_changes_the_layout_between_layers(monkeypatch):
     use_winograd(monkeypatch, 4)
-    use_cache(monkeypatch, 512 << 10)
+    cpu = dataclasses.replace(current_cpu(), lanes=8, registers=16, level2_bytes=512 << 10)
+    use_cpu(monkeypatch, cpu)
     exe = check(network(), [floats(1, 3, 9, 14)], [floats(3, 3, 40, 33)])
     heavy = [family for family in families(exe) if family != "loop"]
     assert heavy == [
-        *("thin", "pool", "winograd data", "winograd", "thin"),
+        *("thin", "pool", "winograd data", "winograd", "sparse"),
         *("depthwise", "winograd data", "winograd", "convolution"),
     ]
 

@@ -133,7 +133,7 @@ class ConvolutionKernel(Producer):
                 panel = kernel.scratch(self.dtype, tile.panel_room(depth))
                 tile.pack(kernel, weights, [group], column, panel)
             else:
-                panel = kernel.address(_packed(plan, tile, known))
+                panel = kernel.address(packed_panels(plan, tile, known))
                 panel += number * kernel.argument(depth * tile.width)
             block.multiply(panel, group, column, epilogue.within([group]))
         flops = 2 * groups * pixels * depth * outputs * tile.terms
@@ -189,7 +189,7 @@ class _Block:
                     epilogue.apply(kernel, first, taken, column, tile.width, (out, tile.width))
 
 
-def _packed(plan: Plan, tile: RegisterTile, weights: Array) -> Buffer:
+def packed_panels(plan: Plan, tile: RegisterTile, weights: Array) -> Buffer:
     """Each group's panels, in which the taps follow one another."""
     groups, *inner, outputs = weights.shape
     starts = range(0, outputs, tile.width)

@@ -44,6 +44,15 @@ def positions(data: Tensor, windows: Sequence[Window]) -> Shape:
     return data.shape[0], *(window.count for window in windows)
 
 
+def assumed_images(batch: Dim) -> int:
+    """In the choice of a kernel, an unknown batch counts as one image."""
+    return batch if isinstance(batch, int) else 1
+
+
+def is_pointwise(windows: Sequence[Window]) -> bool:
+    return all((w.kernel, w.stride, w.before, w.count) == (1, 1, 0, w.size) for w in windows)
+
+
 @lru_cache(maxsize=256)
 def _padding(window: Window) -> tuple[Dim, Dim]:
     """How far the windows reach before the data, and after it."""
@@ -151,6 +160,14 @@ def channel_vectors(
         return
     with kernel.loop(start, end, lanes) as channel:
         yield Cursor(kernel, [*position, channel.at_most(end - lanes)], axis, lanes)
+
+
+def compute_pixel(kernel: Kernel, data: Tensor, number: Int, out: Pointer) -> None:
+    """Write the channels of the pixel that has this number in row-major order."""
+    data, _ = data.coalesce(data.rank - 1)
+    position, channels = kernel.unravel(number, data.shape[:-1]), data.shape[-1]
+    for cursor in channel_vectors(kernel, position, channels, kernel.width(channels, 1)):
+        (out + cursor.position[-1]).store(cursor.vector(data.node), cursor.mask)
 
 
 @dataclass

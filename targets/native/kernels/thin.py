@@ -19,7 +19,7 @@ from xrelay.targets.native.kernel import AnySizeKernel, Kernel
 from xrelay.targets.native.kernels.images import (
     WHOLE_ROW,
     Sliding,
-    channel_vectors,
+    compute_pixel,
     lanes_inside,
     row_at,
 )
@@ -158,12 +158,7 @@ class ThinPointwise(_Thin):
             else:
                 rows = kernel.scratch(self.dtype, _COMPUTED_TILES * tile_rows * inputs)
                 with kernel.loop(0, count) as row:
-                    position = kernel.unravel(top + row, data.shape[:-1])
-                    for cursor in channel_vectors(
-                        kernel, position, inputs, kernel.width(inputs, 1)
-                    ):
-                        vector, at = cursor.vector(data.node), row * stride + cursor.position[-1]
-                        (rows + at).store(vector, cursor.mask)
+                    compute_pixel(kernel, data, top + row, rows + row * stride)
             self._multiply(plan, kernel, epilogue, (top, count), (rows, stride))
         plan.launch(kernel, share.tasks, "thin", self._flops)
 

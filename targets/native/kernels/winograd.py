@@ -23,7 +23,13 @@ from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
-from xrelay.targets.native.kernels.images import Image, Sliding, epilogue_by_group, share_inside
+from xrelay.targets.native.kernels.images import (
+    Image,
+    Sliding,
+    assumed_images,
+    epilogue_by_group,
+    share_inside,
+)
 from xrelay.targets.native.kernels.strided_loops import ceildiv, part
 from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, micro_kernel, row_tiles
 from xrelay.targets.native.kernels.winograd_safety import are_often_safe, channel_factors
@@ -69,14 +75,14 @@ def _grid(batch: Dim, windows: Sequence[Window], patch: Patch) -> Shape:
 
 
 def best_patch(
-    cpu: Cpu, batch: Dim, windows: Sequence[Window], weights: Array, speed: int
+    cpu: Cpu, batch: Dim, windows: Sequence[Window], weights: Array, speed: float
 ) -> Patch | None:
     """The patches that take the fewest cycles. None if the direct kernel is best.
 
-    `speed` is that kernel's, in multiples of float32's. An unknown batch counts as one image.
+    `speed` is that kernel's, in multiples of float32's.
     """
     *taps, channels, outputs = weights.shape
-    planes, images = math.prod(taps[:-2]), batch if isinstance(batch, int) else 1
+    planes, images = math.prod(taps[:-2]), assumed_images(batch)
     vectors = planes * ceildiv(channels, cpu.lanes) + ceildiv(outputs, cpu.lanes)
 
     def multiplying(rows: float, matrices: int) -> float:

@@ -23,8 +23,10 @@ from xrelay.targets.native.kernels.images import (
     channels_last,
     covered,
     interleaved,
+    is_pointwise,
     positions,
 )
+from xrelay.targets.native.kernels.sparse import SPARSE_SPEED, sparse_convolution
 from xrelay.targets.native.kernels.thin import ThinConvolution, ThinPointwise, is_thin, suits_lines
 from xrelay.targets.native.kernels.tiles import RegisterTile
 from xrelay.targets.native.kernels.winograd import Winograd, best_patch
@@ -34,6 +36,7 @@ from xrelay.targets.native.ops.reductions import SUM, folded
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype
 from xrelay.targets.native.tensors import Tensor, inverse, typical
+from xrelay.targets.native.zeros import has_many_zeros
 
 _FEW_CHANNELS = 8
 _FEW_OUTPUTS = 4
@@ -41,13 +44,17 @@ _MANY_PIXELS = 64
 _MOST_PHASES = 64
 
 
-def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+def convolve(
+    plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window], has_zeros: bool = False
+) -> Tensor:
     """Channels-last `data` with `weights` of [groups, *taps, inputs, outputs]."""
     weights, windows = _without_idle_taps(weights, windows)
     groups, *taps, inputs, outputs = weights.shape
     shape = (*positions(data, windows), groups * outputs)
     if 0 in (*shape, *weights.shape):
         return Tensor.full(shape, 0, data.dtype)
+    if has_zeros and (sparse := sparse_convolution(plan, data, weights, windows)):
+        return _winograd(plan, data, weights, windows, SPARSE_SPEED) or plan.pending(sparse)
     if groups == 1 and _is_product(plan, weights, windows):
         return _pointwise(plan, data, weights.reshape((inputs, outputs)))
     is_depthwise = groups != 1 and inputs == 1 and dims.proves_le(outputs, _FEW_OUTPUTS)
@@ -59,7 +66,7 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
             Channelwise(data, windows, SUM, factors, shape, data.dtype, typical(inputs))
         )
     has_few = dims.proves_le(inputs, _FEW_CHANNELS)
-    if not has_few and (fast := _winograd(plan, data, weights, windows)):
+    if not has_few and (fast := _winograd(plan, data, weights, windows, 1 + uses_bf16(plan))):
         return fast
     if rounded := bf16_convolution(plan, data, weights, windows):
         return rounded
@@ -74,7 +81,7 @@ def convolve(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window
 
 def _is_product(plan: Plan, weights: Tensor, windows: Sequence[Window]) -> bool:
     """A product takes its panels whole, so deep ones that many pixels use are not left to it."""
-    if any((w.kernel, w.stride, w.before, w.count) != (1, 1, 0, w.size) for w in windows):
+    if not is_pointwise(windows):
         return False
     inputs, outputs = weights.shape[-2:]
     deepest = 2 * deepest_piece(RegisterTile.fitting(plan.cpu, weights.dtype, outputs))
@@ -115,7 +122,7 @@ def _by_channel(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Win
 
 
 def _winograd(
-    plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]
+    plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window], speed: float
 ) -> Tensor | None:
     if (known := weights.array) is None or known.dtype != np.float32:
         return None
@@ -123,7 +130,7 @@ def _winograd(
     if len(windows) == 1:  # an image of one row
         data, known = data.insert_axes(1, (1,)), known[:, None]
         windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
-    patch = best_patch(plan.cpu, shape[0], windows, known[0], 2 if uses_bf16(plan) else 1)
+    patch = best_patch(plan.cpu, shape[0], windows, known[0], speed)
     if patch is None:
         return None
     merged = np.moveaxis(known, 0, -2).reshape(*known.shape[1:-1], -1)
@@ -238,7 +245,8 @@ def _widened(op: TensorOp, *operands: Tensor) -> list[Tensor]:
 
 @lowers(Conv1d, Conv2d, Conv3d, refuse=mixes_floats)
 def _convolution(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor) -> Tensor:
-    result = convolve(plan, *oriented(op.spec_as(Convolving), *_widened(op, data, weight)))
+    operands = oriented(op.spec_as(Convolving), *_widened(op, data, weight))
+    result = convolve(plan, *operands, has_many_zeros(op.inputs[0]))
     return restored(op.spec_as(Convolving), result).cast(result_dtype(op))
 
 

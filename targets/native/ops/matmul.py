@@ -5,11 +5,13 @@ from xrelay.dialects.dtypes import INTEGER
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.matmul import BatchMatmul, Dense, Matmul, MatrixProduct
+from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernels.attention import FusedAttention
 from xrelay.targets.native.kernels.bfloat16 import bf16_product, uses_bf16
 from xrelay.targets.native.kernels.block_products import block_product
 from xrelay.targets.native.kernels.block_weights import BlockWeights
 from xrelay.targets.native.kernels.matmul import Product
+from xrelay.targets.native.kernels.sparse import sparse_convolution
 from xrelay.targets.native.llvm.values import BITS, NARROW
 from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.ops.block_weights import tied_weights
@@ -17,6 +19,7 @@ from xrelay.targets.native.ops.reductions import SUM, folded
 from xrelay.targets.native.plan import Plan, pending_buffers
 from xrelay.targets.native.registry import lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, typical
+from xrelay.targets.native.zeros import has_many_zeros
 
 _LONG_SUM = 256
 """Terms enough to repay adding up the lanes of a vector."""
@@ -72,6 +75,16 @@ def product(plan: Plan, left: Tensor, right: Tensor, batch: dims.Shape) -> Tenso
     return plan.pending(FusedAttention(left, right, shape, left.dtype))
 
 
+def _sparse_product(plan: Plan, left: Tensor, right: Tensor) -> Tensor | None:
+    """As a 1x1 convolution, whose pixels are the rows."""
+    if right.rank != 2 or right.array is None or left.dtype != right.dtype:
+        return None
+    data = left.resized((*left.shape[:-1], right.shape[0])).insert_axes(1, (1,))
+    windows = [Window(size, 1, 1, 1, 0, 0, size) for size in data.shape[1:-1]]
+    found = sparse_convolution(plan, data, right.insert_axes(0, (1,) * left.rank), windows)
+    return found and plan.pending(found)
+
+
 @lowers(Matmul, BatchMatmul, Dense, refuse=mixes_floats, keeps_narrow=True)
 def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
     spec = op.spec_as(MatrixProduct)
@@ -88,6 +101,8 @@ def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
     )
     if dtype == "float32" and not uses_bf16(plan) and (tied := tied_weights(plan, right)):
         return block_product(plan, left, tied).reshape(shape)
+    if has_many_zeros(op.inputs[0]) and (sparse := _sparse_product(plan, left, right)):
+        return sparse.reshape(shape).cast(dtype)
     if dtype in INTEGER:
         left, right = (each.cast(dtype if BITS[dtype] >= 32 else "int32") for each in (left, right))
     return product(plan, left, right, batch).reshape(shape).cast(dtype)
