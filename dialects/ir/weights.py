@@ -75,6 +75,8 @@ class WeightsAttr(Data[Any]):
             return False
         if self.type != other.type or self.data.dtype == object:
             return self.type == other.type and np.array_equal(self.data, other.data)
+        if self.data.size <= INLINE_ELEMENTS:
+            return self.data.tobytes() == other.data.tobytes()
         a, b = np.broadcast_arrays(compact(self.data), compact(other.data))
         return np.array_equal(raw_bytes(a), raw_bytes(b))
 

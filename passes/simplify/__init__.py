@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
+from xrelay.dialects.builder.driver import sweep_once
 from xrelay.passes.rewriting import RelayPass, RuleSet, rewrite_to_fixpoint
 from xrelay.passes.simplify import (
     algebra,
@@ -37,9 +38,10 @@ class Simplify(RelayPass):
     def run(self, module: ModuleOp) -> None:
         remove_dead_code(module)
         rules = RuleSet(RULES)
+        sweep_once(rules, module)
         while True:
-            rewrite_to_fixpoint(rules, module)
-            merged = merge_subexpressions(module)
+            merge_subexpressions(module)
+            remove_dead_code(module)
             # Either step can leave a value with one use, which some rules wait for.
-            if not (remove_dead_code(module) or merged):
+            if not rewrite_to_fixpoint(rules, module):
                 return

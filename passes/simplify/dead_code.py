@@ -13,22 +13,19 @@ from xrelay.dialects.graphs import postorder
 from xrelay.dialects.ir.xdsl_internals import all_ops
 
 
-def remove_dead_code(module: ModuleOp) -> bool:
-    """True if anything went."""
-    changed = False
+def remove_dead_code(module: ModuleOp) -> None:
     for holder in module.ops:
         for op in reversed([op for region in holder.regions for op in all_ops(region)]):
             if all(result.first_use is None for result in op.results) and is_removable(op):
                 Rewriter.erase_op(op)
-                changed = True
-    return remove_unreachable_functions(module) or changed
+    _remove_unreachable_functions(module)
 
 
-def remove_unreachable_functions(module: ModuleOp) -> bool:
+def _remove_unreachable_functions(module: ModuleOp) -> None:
     private = StringAttr("private")
     roots = [op for op in module.ops if not isinstance(op, FuncOp) or op.sym_visibility != private]
     if len({function.sym_visibility == private for function in functions(module)}) < 2:
-        return False  # all are public, or none is: a library keeps its functions
+        return  # all are public, or none is: a library keeps its functions
 
     def named_by(user: Operation) -> Iterator[Operation]:
         for op in user.walk():
@@ -42,4 +39,3 @@ def remove_unreachable_functions(module: ModuleOp) -> bool:
     dead = [function for function in functions(module) if function not in reached]
     for function in dead:
         module.body.block.erase_op(function)
-    return bool(dead)

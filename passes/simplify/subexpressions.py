@@ -58,6 +58,5 @@ class MergeSubexpressions(RewritePattern):
         self._seen.setdefault(block, {})[key] = op
 
 
-def merge_subexpressions(module: ModuleOp) -> bool:
-    """True if any two ops were merged."""
-    return sweep_once(MergeSubexpressions(), module, revisit=False)
+def merge_subexpressions(module: ModuleOp) -> None:
+    sweep_once(MergeSubexpressions(), module, revisit=False)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.targets.native import nodes
-from xrelay.targets.native.kernel import Cursor, Kernel
+from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.strided_loops import Share
 from xrelay.targets.native.kernels.sums import Fold, Totals
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
@@ -28,6 +28,8 @@ _WORTH_SAVING = 4
 _LONGEST_SAVED_ROW = 1 << 16
 _GROUP_ELEMENTS = 512
 """Short rows are taken in groups of about so many elements."""
+_LONG_COLUMN = 16
+"""Steps enough that sizes gain nothing from being in the code, so that layers share it."""
 
 
 @dataclass
@@ -261,8 +263,9 @@ def _emit_along(plan: Plan, passes: Passes, spans_rows: bool) -> None:
 
 def _emit_across(plan: Plan, passes: Passes, spans_rows: bool) -> None:
     """Each lane has a row of its own."""
-    kernel, shape, axis = Kernel(plan.cpu), passes.space.shape, passes.outer - 1
+    shape, axis = passes.space.shape, passes.outer - 1
     inner, steps = range(passes.outer, len(shape)), dims.product(shape[passes.outer :])
+    kernel = (AnyShapeKernel if typical(steps) >= _LONG_COLUMN else Kernel)(plan.cpu)
     row_cost = (steps + 1) * passes.cost
     share = Share(plan, kernel, shape[:axis], shape[axis], row_cost)
     lanes = kernel.width(shape[axis], registers=4 if passes.cost < 8 else 2)

@@ -31,12 +31,12 @@ for _lock in _locks:  # a child must not inherit LLVM in the middle of a change
 
 @cache
 def binding() -> Any:
-    """llvmlite, ready for all architectures."""
+    """llvmlite, ready for this architecture."""
     with _locks[0]:
         from llvmlite import binding
 
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
     return binding
 
 
@@ -71,7 +71,11 @@ def translate(machine: Machine, text: str, optimize: bool, as_object: bool = Tru
 @cache
 def _target_machine(machine: Machine, optimize: bool, number: int) -> tuple[Any, str]:
     """With the lines that a module for it starts with."""
-    target = binding().Target.from_triple(machine.triple)
+    llvm = binding()
+    if architecture_of(machine.triple) != architecture_of(llvm.get_process_triple()):
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(machine.triple)
     # What level 2 adds is mostly an order of instructions, which an x86 finds for itself.
     level = 1 if architecture_of(machine.triple) == "x86_64" else 2
     made = target.create_target_machine(

@@ -9,6 +9,7 @@ from xrelay.dialects.definition import OpDef
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops import transcendental
+from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.targets.native.kernels.matmul import Product
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.values import BITS, Value
@@ -142,6 +143,12 @@ def along(vector: Tensor, axis: int, like: Tensor) -> Tensor:
 @lowers(*_CHEAP, *_COSTLY)
 def _plain(plan: Plan, op: TensorOp, *operands: Tensor) -> Tensor:
     return function_of(op.definition, *stretched(op, *operands), dtype=result_dtype(op))
+
+
+@lowers(BiasAdd)
+def _bias_add(plan: Plan, op: TensorOp, data: Tensor, bias: Tensor) -> Tensor:
+    """Its decomposition would do, but most layers have one, and this is quicker to lower."""
+    return data + along(bias, op.spec_as(BiasAdd).axis, data)
 
 
 @lowers(ops.Copy, ops.Cast, keeps_narrow=True)
