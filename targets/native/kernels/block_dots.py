@@ -84,6 +84,11 @@ def _add_words(
         blocks = (count - 1) // coding.block_words + 1
         block = word >> coding.block_words.bit_length() - 1
         start = table + (column * coding.blocks + block)
+        if blocks == 2 and table.dtype == "bfloat16":  # one broadcast and one shuffle of bytes
+            pairs = start.view("int32").load().splat(lanes).bitcast("int16")
+            halves = [(2 * lanes, 2 * lane + (lane >= coding.block_words)) for lane in range(lanes)]
+            zeros = code.constant(0, "int16", 2 * lanes)
+            return pairs.shuffle([at for each in halves for at in each], zeros).bitcast("float32")
         if blocks == 2:  # two broadcasts and a blend cost less than a shuffle across halves
             first, second = ((start + n).load().cast("float32") for n in range(2))
             return code.first_lanes(coding.block_words, lanes).select(first, second)

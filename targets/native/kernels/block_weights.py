@@ -1,6 +1,6 @@
 """Weights that kernels read where they lie: a row of codes for each column of the product.
 
-Nothing is repacked, so the model's own arrays are the only copy. A *word* is 32 bits of a row. One
+The codes are not repacked, so the model's own are the only copy. A *word* is 32 bits of a row. One
 shift and mask takes a *plane* from a vector of words: a code of each, or as many as a `Dot` takes.
 """
 
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xrelay.dialects.dtypes import Array, dtype_name
+from xrelay.targets.native.kernels.few_rows import narrowest
 from xrelay.targets.native.kernels.strided_loops import ceildiv
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Chain, code_chain
@@ -96,6 +97,8 @@ class Coding(NamedTuple):
     def decoded(self, words: Value, tables: dict[str, Value], exponents: Value) -> Iterator[Value]:
         if self.bits == 32:
             return iter([words.bitcast("float32")])
+        if self.bits == 16:
+            return (half.bitcast("float32") for half in (words << 16, words & -(1 << 16)))
         planes, scales = self.centered(words, tables, exponents), tables["scales"]
         if "offsets" in tables:
             return (each.multiply_add(scales, tables["offsets"]) for each in planes)
@@ -112,7 +115,7 @@ def exponent_bits(code: Instructions) -> Value:
 
 @dataclass(eq=False)
 class BlockWeights(Node):
-    """`(code - zero) * scale + offset`, or plain float32 if a code has 32 bits.
+    """`(code - zero) * scale + offset`, or plain bfloat16 or float32 if a code has 16 or 32 bits.
 
     It is the node of a tensor that only products and look-ups read.
     """
@@ -130,7 +133,10 @@ class BlockWeights(Node):
 
     @staticmethod
     def of_floats(rows: Array) -> "BlockWeights":
-        return BlockWeights("float32", rows.view(np.int32), 32, 1, {})
+        """The rows themselves, unless a copy in bfloat16 is exact."""
+        rows = np.ascontiguousarray(rows if rows.shape[1] % 2 else narrowest(rows))
+        bits = 8 * rows.itemsize
+        return BlockWeights("float32", rows.view(np.int32), bits, 32 // bits, {})
 
     @staticmethod
     def of(
@@ -148,7 +154,7 @@ class BlockWeights(Node):
         for name, table in tables.items():
             table = table if dtype_name(table.dtype) in BITS else table.astype(np.float32)
             parts = table if part == block else table[:, np.arange(count) * part // block]
-            tables[name] = np.require(parts, requirements=("C", "A"))
+            tables[name] = np.require(narrowest(parts), requirements=("C", "A"))
         size = count * part * bits // 8
         if codes.shape[1] < size:
             codes = np.pad(codes, ((0, 0), (0, size - codes.shape[1])))

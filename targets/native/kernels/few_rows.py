@@ -20,7 +20,7 @@ PANEL_ROOM = 2 * FEW_ROWS * STREAMS
 """The rows of sums that `streaming_kernel` needs for each panel."""
 _LEAST_BYTES = 16 << 10
 """Of weights, to repay a task."""
-_WORTH_NARROWING = 64 << 10
+_WORTH_NARROWING = 8 << 10
 
 
 def streamed_run(panels: Number, panel_bytes: Number, threads: Number) -> Number:
