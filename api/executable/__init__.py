@@ -43,7 +43,7 @@ class Executable:
         self.input_names, self.output_names = parts.inputs.names, parts.outputs
         self._names = set(self.input_names)
         self._whole = parts.call_list and _only_region(parts.call_list, parts.kernels)
-        self._direct: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._direct: dict[tuple[Any, ...], Callable[..., Any] | None] = {}
 
     @property
     def module(self) -> ModuleOp:
@@ -72,7 +72,8 @@ class Executable:
                 return self._interpret(*args)
             if (direct := self._bound_at_once(call_list, args, passed)) is None:
                 return self._checked_call(call_list, args, passed, key)
-            self._remember(key, direct)
+            # A decoder's shapes never come again, and each call holds a large table.
+            self._remember(key, direct if key in self._direct else None)
         try:
             return direct(*args)
         except Exception as error:
@@ -103,7 +104,7 @@ class Executable:
         except Error:  # the checked call has the words for it
             return None
 
-    def _remember(self, key: tuple[Any, ...], direct: Callable[..., Any]) -> None:
+    def _remember(self, key: tuple[Any, ...], direct: Callable[..., Any] | None) -> None:
         if len(self._direct) >= _REMEMBERED_CALLS:
             self._direct.clear()
         self._direct[key] = direct

@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error
 from xrelay.targets.native.run.image import SIZING, Image
 from xrelay.targets.native.run.machine_code import MappedCode
-from xrelay.targets.native.run.memory import aligned_block
+from xrelay.targets.native.run.memory import address_of, aligned_block
 from xrelay.targets.native.run.pool import ThreadPool, shared_pool
 from xrelay.targets.native.run.processor import refusal
 from xrelay.targets.native.run.table import Frame, Given, Header, Row, Status
 
 _REMEMBERED_SIZES = 64
+_MANY_RESULTS = 16
 
 
 def load(blob: Mapping[str, Array], options: Mapping[str, Any]) -> "NativeRegion":
@@ -32,7 +34,7 @@ class KernelTime(NamedTuple):
 
 
 class _Sized(NamedTuple):
-    sizes: list[int]
+    sizes: Array
     table: Array
 
 
@@ -50,26 +52,29 @@ class NativeRegion:
         self._pool = shared_pool(image.runner, threads)
         addresses = (memory.ctypes.data for memory in image.memories)
         planned = max(threads, planned_threads)
-        self._given = [*[0] * Given.THREADS, planned, self.code.start, *addresses]
+        given = [*[0] * Given.THREADS, planned, self.code.start, *addresses]
+        self._sizes, self._first_dim = np.zeros(outline.size_count, np.int64), len(given)
+        self._sizes[: len(given)] = given
+        self._prepare = self._pool.preparer(self.code.address(SIZING), image.patches)
         self._inputs = [(numpy_dtype(dtype), len(shape)) for _, dtype, shape in outline.inputs]
         self._dtypes = [numpy_dtype(dtype) for _, dtype, _ in outline.outputs]
         self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._workspaces: list[Array] = []
 
     def __call__(self, *arguments: Array, dims: Mapping[str, int]) -> Any:
-        return self.bind_shapes(arguments, dims)(*arguments)
-
-    def bind_shapes(
-        self, arguments: Sequence[Array], dims: Mapping[str, int]
-    ) -> Callable[..., Any]:
-        """The call for arguments of these shapes and dtypes. Its results are the caller's own."""
         key = (*dims.items(), *[(each.shape, each.dtype) for each in arguments])
         call = self._calls.get(key)
         if call is None:
             if len(self._calls) >= _REMEMBERED_SIZES:
                 self._calls.clear()
-            call = self._calls[key] = self._call_with(self._sized(arguments, dims))
-        return call
+            call = self._calls[key] = self.bind_shapes(arguments, dims)
+        return call(*arguments)
+
+    def bind_shapes(
+        self, arguments: Sequence[Array], dims: Mapping[str, int]
+    ) -> Callable[..., Any]:
+        """The call for arguments of these shapes and dtypes. Its results are the caller's own."""
+        return self._call_with(self._sized(arguments, dims))
 
     def _sized(self, arguments: Sequence[Array], dims: Mapping[str, int]) -> _Sized:
         """Check all that the kernels rely on, so that the call need not."""
@@ -77,28 +82,28 @@ class NativeRegion:
         if [(each.dtype, each.ndim) for each in arguments] != self._inputs:
             types = (f"{dtype}[{', '.join(map(str, shape))}]" for _, dtype, shape in outline.inputs)
             raise Error(f"the arguments must be {', '.join(types)}")
-        given = self._given + [dims[name] for name in outline.dims]
+        given = [dims[name] for name in outline.dims]
         for each in arguments:
             given += each.shape
-        sizes, table = np.zeros(outline.size_count, np.int64), image.table.copy()
-        sizes[: len(given)] = given
-        refused = self._pool.prepare(self.code.address(SIZING), sizes, table, image.patches)
-        if refused:
+        sizes, table = self._sizes.copy(), image.table.copy()
+        sizes[self._first_dim : self._first_dim + len(given)] = given
+        if refused := self._prepare(address_of(sizes), address_of(table)):
             raise _error(image, refused, sizes.tolist())
-        return _Sized(sizes.tolist(), table)
+        return _Sized(sizes, table)
 
     def _call_with(self, sized: _Sized) -> Callable[..., Any]:
         (sizes, words), image = sized, self.image
-        shapes = ([sizes[place] for place in each] for each in image.outline.result_places)
-        results = list(zip(map(tuple, shapes), self._dtypes))
-        needed, table = int(words[Header.WORKSPACE_BYTES]), ctypes.c_void_p(words.ctypes.data)
+        shapes = (tuple(map(sizes.item, each)) for each in image.outline.result_places)
+        results = list(zip(shapes, self._dtypes))
+        together = _allocator(results) if len(results) >= _MANY_RESULTS else None
+        needed, table = words.item(Header.WORKSPACE_BYTES), ctypes.c_void_p(address_of(words))
         pool, workspaces = self._pool, self._workspaces
         run, address, grows = pool.run, ctypes.c_void_p(pool.address), image.outline.grows
         contiguous, empty, is_single = np.ascontiguousarray, np.empty, len(results) == 1
 
         def call(*arrays: Array) -> Any:
             try:
-                outputs = [empty(shape, dtype) for shape, dtype in results]
+                outputs = together() if together else [empty(*each) for each in results]
                 try:
                     workspace = workspaces.pop()
                 except IndexError:
@@ -130,7 +135,7 @@ class NativeRegion:
         call(*arguments)
         per_tick = (time.perf_counter() - start) / max(ticks.sum(), 1)
         return [
-            KernelTime(label, float(count * per_tick), sized.sizes[flops])
+            KernelTime(label, float(count * per_tick), sized.sizes.item(flops))
             for (label, flops), count in zip(self.steps, ticks)
         ]
 
@@ -142,6 +147,22 @@ class NativeRegion:
             seen.add(row)
             counts[table[row + Row.COUNTER]], row = table[row + Row.TASKS], table[row + Row.NEXT]
         return counts[:-1]
+
+
+def _allocator(results: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> Callable[[], list[Array]]:
+    """Many results of one type, such as a decoder's cache, are parts of one array.
+
+    The C library would give small ones back to the system, and fault each page in again.
+    """
+    counts = Counter(results)
+    kinds = [each for each, count in counts.items() if count >= _MANY_RESULTS and each[0]]
+    sources = [kinds.index(each) if each in kinds else -1 for each in results]
+
+    def allocate() -> list[Array]:
+        parts = [iter(np.empty((counts[shape, dtype], *shape), dtype)) for shape, dtype in kinds]
+        return [np.empty(*each) if n < 0 else next(parts[n]) for n, each in zip(sources, results)]
+
+    return allocate
 
 
 def _call_growing(
@@ -177,9 +198,9 @@ def _moved(workspace: Array, needed: int) -> Array:
     return larger
 
 
-def _failure(image: Image, workspace: Array, sizes: list[int]) -> Error:
+def _failure(image: Image, workspace: Array, sizes: Array) -> Error:
     number, *reported = workspace[:24].view(np.int64).tolist()
-    return _error(image, number, reported + sizes[len(reported) :])
+    return _error(image, number, reported + sizes[len(reported) :].tolist())
 
 
 def _error(image: Image, number: int, sizes: Sequence[int]) -> Error:

@@ -1,5 +1,6 @@
 """The alignment of workspaces and weights."""
 
+import ctypes
 from typing import Any, TypeVar
 
 from xrelay.backend.hooks import aligned_bytes
@@ -16,6 +17,11 @@ def aligned_block(count: int) -> Array:
     if count < _HUGE_PAGE // 2:
         return aligned_bytes(count, CACHE_LINE)
     return aligned_bytes(count + _HUGE_PAGE, _HUGE_PAGE)[:count]
+
+
+def address_of(array: Array) -> int:
+    """Of a writable array with elements. It takes a fraction of the time of `array.ctypes`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def padded(size: Size) -> Size:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
@@ -40,10 +41,13 @@ class ThreadPool:
         _keep_for_good(self)
         self.forget_workers()
 
-    def prepare(self, sizing: int, sizes: Array, table: Array, patches: Array) -> int:
-        """Fill in the sizes and the table. Returns 0, or the number of the message that refuses."""
-        addresses = sizes.ctypes.data, table.ctypes.data, patches.ctypes.data
-        return self._prepare(sizing, *addresses, len(patches))
+    def preparer(self, sizing: int, patches: Array) -> Callable[[int, int], int]:
+        """What fills in the sizes and the table at two addresses, while the patches are alive.
+
+        It returns 0, or the number of the message that refuses.
+        """
+        prepare, pairs = self._prepare, (patches.ctypes.data, len(patches))
+        return lambda sizes, table: prepare(sizing, sizes, table, *pairs)
 
     def resume(self, table: Array, arrays: tuple[Array, ...], position: int) -> int:
         """Run the rest of a table, if `position` is where it paused. Returns a `Status`."""
