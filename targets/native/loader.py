@@ -149,7 +149,9 @@ class NativeRegion:
         return counts[:-1]
 
 
-def _allocator(results: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> Callable[[], list[Array]]:
+def _allocator(
+    results: Sequence[tuple[tuple[int, ...], np.dtype[Any]]],
+) -> Callable[[], list[Array]]:
     """Many results of one type, such as a decoder's cache, are parts of one array.
 
     The C library would give small ones back to the system, and fault each page in again.

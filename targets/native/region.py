@@ -20,7 +20,7 @@ from xrelay.targets.native.llvm.jit import ENTRY, Source, start_compiling
 from xrelay.targets.native.lowering import lower
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.plan_writer import write_plan
-from xrelay.targets.native.slots import share_slots
+from xrelay.targets.native.slots import copy_out_early, share_slots
 from xrelay.targets.native.weights import Weights
 
 
@@ -63,6 +63,7 @@ def _lowered(
     plan = Plan(cpu, precision, functions.parameter_symbols(function))
     plan.on_code = on_code
     passed = lower(function, plan)
+    copy_out_early(plan.steps, set(passed[len(function.args) :]))
     weights = Weights(plan)
     written = write_plan(name, function, plan, passed, weights)
     share_slots(written)

@@ -1,15 +1,41 @@
 """Lets the buffers of a plan share the workspace, by their lifetimes."""
 
+from collections.abc import Collection
+
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.dialects.ir.attributes import LiteralAttr
 from xrelay.targets.native.dialect import BufferOp, LoopOp, NativeOp, PlanOp
+from xrelay.targets.native.kernel import Address
+from xrelay.targets.native.nodes import Buffer
+from xrelay.targets.native.steps import Choice, Launch, Step
 from xrelay.targets.native.tensors import typical
 
 
 def bytes_of(buffer: NativeOp) -> Dim:
     return buffer.tensor.size * numpy_dtype(buffer.tensor.dtype).itemsize
+
+
+def copy_out_early(steps: list[Step], outputs: Collection[Buffer]) -> None:
+    """Move each copy into an output up to the last step that shares memory with it.
+
+    What it reads, such as a layer's new keys, then need not live to the end.
+    """
+    if not all(isinstance(step, Launch | Choice) for step in steps):
+        return
+    places: dict[int, int] = {}
+    last: dict[Buffer, int] = {}
+    for number, step in enumerate(steps):
+        if isinstance(step, Launch):
+            used = [each.buffer for each in step.kernel.arguments if isinstance(each, Address)]
+            is_copy = step.family == "copy" and not step.kernel.causes
+            moves = is_copy and any(each in outputs for each in used)
+            place = max(last.get(each, 0) for each in used) if moves else number
+            last |= dict.fromkeys(used, place)
+            places[number] = place
+    if any(place != number for number, place in places.items()):  # the choices then come first
+        steps[:] = [steps[n] for n in sorted(range(len(steps)), key=lambda n: places.get(n, -1))]
 
 
 def _lifetimes(plan: PlanOp) -> dict[BufferOp, tuple[int, int]]:

@@ -1,6 +1,7 @@
 """The memory that outlives calls: packed weights, and the constants that kernels read."""
 
 from collections.abc import Callable
+from ctypes import c_size_t
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.targets.native.kernel import Address
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.run.machine_code import PROCESS
 from xrelay.targets.native.run.memory import aligned_block, padded
 from xrelay.targets.native.steps import Launch
 
@@ -31,7 +33,7 @@ class Weights:
     def __init__(self, plan: Plan) -> None:
         self.places: dict[Buffer, Place] = {}
         self._fills: list[tuple[int, int, Callable[[Array], None]]] = []
-        self._end = 0
+        self._end, self._saves_memory = 0, plan.saves_memory
         for buffer, pack in plan.packers.items():
             size = dims.evaluate(buffer.size, {}) * buffer.itemsize
             self.places[buffer] = self._reserve(size, partial(_as_dtype, pack, buffer.dtype))
@@ -64,6 +66,8 @@ class Weights:
         self.start_packing(crew)
         for each in self._fills:
             crew.result(self._fill, *each)
+        if self._saves_memory and hasattr(PROCESS, "malloc_trim"):
+            PROCESS.malloc_trim(c_size_t(0))  # glibc would keep all that LLVM's threads have freed
 
     def _fill(self, start: int, size: int, fill: Callable[[Array], None]) -> None:
         block = self.memories[0]
