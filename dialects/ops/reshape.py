@@ -12,8 +12,8 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axes, normalize_axis
 from xrelay.dialects.ir.types import TensorType
 
-_SAME_COUNT = "the new shape has as many elements as the old"
-_BESIDE_FREE = "no size beside -1 is 0"
+SAME_COUNT = "the new shape has as many elements as the old"
+BESIDE_FREE = "no size beside -1 is 0"
 
 
 class Reshaping(OpDef, fusion=Fusion.INJECTIVE):
@@ -88,9 +88,9 @@ class Reshape(Reshaping, name="reshape"):
             rules.at_most(-1, entry, "newshape holds no negative size")
             others = dims.product(stated[:axis] + stated[axis + 1 :])
             inferred = Relation(entry, "==", -1)
-            rules.require(inferred.negate(), Relation(1, "<=", others), what=_BESIDE_FREE)
+            rules.require(inferred.negate(), Relation(1, "<=", others), what=BESIDE_FREE)
             new.append(dims.select(inferred, dims.floordiv(count, dims.maximum(others, 1)), size))
-        rules.equal(count, dims.product(new), _SAME_COUNT)
+        rules.equal(count, dims.product(new), SAME_COUNT)
         return tuple(new)
 
     def _read(self, rules: ShapeRules, old: Shape, entries: Sequence[Dim]) -> Shape:
@@ -130,14 +130,14 @@ class Reshape(Reshaping, name="reshape"):
                 new.append(stated[-1])
             cursor += width
         if free is None:
-            rules.equal(dims.product(old), dims.product(new), _SAME_COUNT)
+            rules.equal(dims.product(old), dims.product(new), SAME_COUNT)
         elif any(map(dims.is_opaque, stated)):
             new[free] = rules.fresh()  # an entry may turn out 0 or negative, and cancel a dim
         else:
             count = dims.product(dim for axis, dim in enumerate(old) if axis not in cancelled)
             divisor = dims.product(stated)
-            rules.require(Relation(divisor, "!=", 0), what=_BESIDE_FREE)
-            new[free] = rules.divide(count, divisor, _SAME_COUNT)
+            rules.require(Relation(divisor, "!=", 0), what=BESIDE_FREE)
+            new[free] = rules.divide(count, divisor, SAME_COUNT)
         return tuple(new)
 
     def _literal(self, rules: ShapeRules, entry: Dim, current: Dim | None, old: Shape) -> Dim:

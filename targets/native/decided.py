@@ -11,11 +11,13 @@ from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.shape_rules import Requirement, ShapeRules, condition_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType, tensor_type
+from xrelay.dialects.ops.reshape import Reshape
 from xrelay.passes.decompose import decomposing, decomposition_of, scratch_builder
 from xrelay.passes.rewriting import RuleSet, rewrite_to_fixpoint
+from xrelay.targets.native.kernels.new_shapes import read_new_shape
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.registry import LOWERINGS
+from xrelay.targets.native.registry import LOWERINGS, result_shape
 from xrelay.targets.native.tensors import Tensor, apply, dense_strides
 
 _FARTHEST = 1 << 56
@@ -60,15 +62,30 @@ def read_numbers(plan: Plan, numbers: Tensor, name: str) -> list[Dim]:
     return [above - below for above, below in zip(parts[::2], parts[1::2])]
 
 
+def _reshape_read(plan: Plan, op: TensorOp, tensors: Mapping[SSAValue, Tensor]) -> Reshape:
+    """The dims that the op does not bind stay, once the run has shown that they are right."""
+    data, newshape = (tensors[each] for each in op.args)
+    sizes, rules = read_new_shape(plan, op.spec_as(Reshape), data.shape, newshape), ShapeRules()
+    for axis, dim in enumerate(result_shape(op)):
+        if op.bound_symbols.isdisjoint(dims.symbols_of([dim])):
+            rules.equal(sizes[axis], dim, "newshape gives the result's type")
+            sizes[axis] = dim
+    require_late(plan, rules.requirements)
+    return Reshape(newshape=tuple(sizes), allowzero=True)
+
+
 def with_attributes_read(plan: Plan, op: TensorOp, tensors: Mapping[SSAValue, Tensor]) -> TensorOp:
     """An op that does the same, but has dims where operands supply this one's attributes."""
-    changes: dict[str, Dim | tuple[Dim, ...]] = {}
-    for name, value in op.runtime_operands.items():
-        read = read_numbers(plan, tensors[value], name)
-        known = getattr(op.spec, name).known or (None,) * len(read)
-        entries = tuple(each if given is None else given for each, given in zip(read, known))
-        changes[name] = entries if tensors[value].rank else entries[0]
-    spec = op.spec.replace(**changes)
+    if isinstance(op.spec, Reshape):
+        spec = _reshape_read(plan, op, tensors)
+    else:
+        changes: dict[str, Dim | tuple[Dim, ...]] = {}
+        for name, value in op.runtime_operands.items():
+            read = read_numbers(plan, tensors[value], name)
+            known = getattr(op.spec, name).known or (None,) * len(read)
+            entries = tuple(each if given is None else given for each, given in zip(read, known))
+            changes[name] = entries if tensors[value].rank else entries[0]
+        spec = op.spec.replace(**changes)
     builder = scratch_builder([tensor_type(each) for each in op.inputs], spec)
     twin = builder.add(TensorOp.of(spec, builder.block.args))
     require_late(plan, requirements_of(twin))

@@ -381,7 +381,7 @@ def test_code_for_other_processors(cpu, instruction):
 
 
 def test_what_native_refuses_runs_on_numpy():
-    module = trace(lambda x: relay.image.resize(x, scales=(2.0, 2.0), method="cubic"), (3, 4))
+    module = trace(lambda x: relay.image.resize(x, scales=(0.5, 0.5), antialias=True), (3, 4))
     exe = xrelay.compile(module)
-    assert "cubic" in exe.report.fallbacks[0].reason
+    assert "antialiasing" in exe.report.fallbacks[0].reason
     np.testing.assert_array_equal(exe(floats(3, 4)), xrelay.interpret(module, floats(3, 4)))

@@ -32,11 +32,10 @@ TAKEN = [
 REFUSED = {
     "cast-1": "float8",
     "image.grid_sample-1": "bicubic",
-    "image.resize-1": "cubic",
-    "image.resize-2": "cubic",
+    "image.resize-1": "uint8",
+    "image.resize-2": "antialiasing",
     "image.resize-3": "aspect ratio",
     "nn.max_pool2d-0": "indices",
-    "power-2": "int32",
     "qnn.dequantize_packed-0": "only constants",
     "qnn.dequantize_blocks-2": "only constants",
     "qnn.quantize-2": "float8",

@@ -6,17 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dtypes import INTEGER
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops import transcendental
 from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.targets.native.kernels.matmul import Product
 from xrelay.targets.native.llvm import vector_math
+from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.values import BITS, Value
 from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.nodes import Literal
 from xrelay.targets.native.plan import Plan, pending_buffers
-from xrelay.targets.native.registry import floats_only, lowers, result_dtype, result_shape
+from xrelay.targets.native.registry import lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, apply
 
 TRANSCENDENTAL = 15
@@ -179,16 +181,36 @@ def _half_power(x: Value) -> Value:
     return x.equals(-math.inf).select(-x, abs(x.intrinsic("sqrt")))
 
 
-@lowers(ops.Power, refuse=floats_only)
+def _integer_power(base: Value, exponent: Value) -> Value:
+    """By squaring. A negative power truncates to 0, unless the base is 1 or -1."""
+    code = base.code
+    assert isinstance(code, Code)
+    base, exponent = code.unify(base, exponent)
+    is_negative = exponent < 0
+    first = (is_negative & abs(base).differs(1)).select(0, 1).cast(base.dtype)
+    bits = is_negative.select(exponent & 1, exponent)
+    power, square, left = map(code.variable, (first, base, bits))
+    with code.forever() as done:
+        with code.when(left.value.fold(operator.or_).equals(0)):
+            code.jump(done)
+        power.value *= (left.value & 1).equals(0).select(1, square.value)
+        square.value *= square.value
+        left.value >>= 1
+    return power.value
+
+
+@lowers(ops.Power)
 def _power(plan: Plan, op: TensorOp, *operands: Tensor) -> Tensor:
     base, exponent = stretched(op, *operands)
     known = exponent.node.value if isinstance(exponent.node, Literal) else None
+    if known in (1, 2, 3, 4):
+        return math.prod([base] * int(known - 1), start=base)
+    if base.dtype in INTEGER:
+        return apply(_integer_power, base, exponent, cost=TRANSCENDENTAL)
     if known == 0.5:
         return apply(_half_power, base, cost=TRANSCENDENTAL)
     if known == -1:
         return base.reciprocal()
-    if known in (1, 2, 3, 4):
-        return math.prod([base] * int(known - 1), start=base)
     return apply(_POW, base, exponent, cost=4 * TRANSCENDENTAL)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.ir.shape_rules import ShapeRules, replace_dims
+from xrelay.dialects.ir.shape_rules import ShapeRules, pad_rank, replace_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import creation, movement, reshape
@@ -45,7 +45,8 @@ def reshaped_in_layout(plan: Plan, data: Tensor, shape: Shape) -> Tensor:
     return plan.reshape(moved, tuple(shape[axis] for axis in order)).transpose(inverse(order))
 
 
-@lowers(reshape.Reshape, reshape.Squeeze, reshape.ExpandDims, reshape.BatchFlatten, ReverseReshape)
+@lowers(reshape.Reshape, binds=True)
+@lowers(reshape.Squeeze, reshape.ExpandDims, reshape.BatchFlatten, ReverseReshape)
 def _reshape(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     shape = result_shape(op)
     if _repeats_heads(data, shape):
@@ -64,10 +65,19 @@ def _transpose(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     return data.transpose(op.spec_as(movement.Transpose).permutation(data.rank))
 
 
-@lowers(movement.BroadcastTo)
-@lowers(creation.Full, binds=True)
+@lowers(movement.BroadcastTo, creation.Full, binds=True)
 def _broadcast(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     return data.cast(result_dtype(op)).broadcast(result_shape(op))
+
+
+@lowers(movement.Tile, binds=True)
+def _tile(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
+    """It has a decomposition, but the data cannot decide sizes in that."""
+    rank, reps = len(result_shape(op)), op.spec_as(movement.Tile).reps
+    data = data.reshape(pad_rank(data.shape, rank))
+    for axis, count in enumerate(pad_rank(reps, rank)):
+        data = data.insert_axes(2 * axis, (count,))
+    return _reshape(plan, op, data)
 
 
 def _symbolic_strides(op: TensorOp) -> str | None:
@@ -85,7 +95,7 @@ def _slice(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     return data
 
 
-@lowers(movement.Split)
+@lowers(movement.Split, binds=True)
 def _split(plan: Plan, op: TensorOp, data: Tensor) -> list[Tensor]:
     spec = op.spec_as(movement.Split)
     axis = spec.axis % data.rank
@@ -125,7 +135,13 @@ def _longest_of_series(op: TensorOp, axis: int) -> TensorOp | None:
     )
 
 
-@lowers(Pad)
+def _symbolic_axes(op: TensorOp) -> str | None:
+    spec = op.spec_with_stand_ins
+    assert isinstance(spec, Pad)
+    return None if dims.is_static(spec.axes or ()) else "native needs static axes"
+
+
+@lowers(Pad, refuse=_symbolic_axes, binds=True)
 def _pad(plan: Plan, op: TensorOp, data: Tensor, value: Tensor | None = None) -> Tensor:
     """A negative width crops: after a constant is added, but before elements are copied."""
     spec = op.spec_as(Pad)

@@ -1,14 +1,17 @@
 """Resizing, which keeps the image's layout."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
+from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Relation, Shape, select
 from xrelay.dialects.ir.shape_rules import replace_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ops.resize import ROUNDINGS, TIE, Resize, coordinate
+from xrelay.dialects.ops.resize import ROUNDINGS, TIE, Resize, coordinate, cubic_weight
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer, Index, Load
 from xrelay.targets.native.ops.elementwise import along
@@ -22,13 +25,15 @@ def _changes(op: TensorOp) -> dict[int, Any]:
 
 
 def _unusual_resize(op: TensorOp) -> str | None:
-    spec, changes = op.spec_as(Resize), _changes(op)
-    if spec.method == "cubic" or spec.antialias or spec.crops:
-        return "native does not resize with a cubic, with antialiasing, or to a region"
+    spec = op.spec_as(Resize)
+    if spec.antialias or spec.crops:
+        return "native does not resize with antialiasing, or to a region"
     if spec.keep_aspect_ratio_policy != "stretch":
         return "native does not keep an aspect ratio"
-    if not all(isinstance(scale, float | int | None) for scale in changes.values()):
+    if op.runtime_operands.keys() - {"size"} or not dims.is_static(spec.scales or ()):
         return "native must know the scales before the program runs"
+    if op.binds and not op.runtime_operands:
+        return "native must know the result's shape before the op runs"
     return None if spec.method == "nearest_neighbor" else floats_only(op)
 
 
@@ -49,6 +54,17 @@ def _clipped(cell: Value, last: Value) -> Value:
 
 def _mixed(low: Value, high: Value, share: Value) -> Value:
     return low * (1 - share) + high * share
+
+
+def _cubic_weight(cell: Value, at: Value, old: Value, alpha: float, excludes: bool) -> Value:
+    distance = abs(cell - at)
+    near, far = (cubic_weight(distance, alpha, is_near) for is_near in (True, False))
+    weight = (distance <= 1).select(near, far)
+    return ((cell >= 0) & (cell < old)).select(weight, 0) if excludes else weight
+
+
+def _share(weight: Value, total: Value) -> Value:
+    return weight / total.equals(0).select(1, total)
 
 
 def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: Any) -> Tensor:
@@ -75,8 +91,17 @@ def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, sc
         cells = apply(_nearest, at, parameters=(spec.rounding,))
         return picked(unless_same(cells, positions))
     low = apply(Value.intrinsic, at, parameters=("floor",))
-    share = along(plan.stored((at - low).cast(data.dtype)), axis, like)
-    mixed = apply(_mixed, picked(low), picked(low + 1), share)
+    if spec.method == "linear":
+        share = along(plan.stored((at - low).cast(data.dtype)), axis, like)
+        mixed = apply(_mixed, picked(low), picked(low + 1), share)
+    else:
+        cells = [low + step for step in range(-1, 3)]
+        options = spec.cubic_alpha, spec.cubic_exclude
+        weights = [apply(_cubic_weight, each, at, old, parameters=options) for each in cells]
+        total = reduce(operator.add, weights)
+        shares = (plan.stored(apply(_share, each, total).cast(data.dtype)) for each in weights)
+        terms = (picked(cell) * along(share, axis, like) for cell, share in zip(cells, shares))
+        mixed = reduce(operator.add, terms)
     return mixed if same == 0 else unless_same(mixed, picked(positions))
 
 
@@ -111,7 +136,7 @@ class _Resizing(Producer):
             plan.assign(work.substitute({read: data.transpose(inverse(order)).node}))
 
 
-@lowers(Resize, refuse=_unusual_resize)
+@lowers(Resize, refuse=_unusual_resize, binds=True)
 def _resize(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     shape, changes = result_shape(op), _changes(op)
     if 0 in shape:
