@@ -84,7 +84,10 @@ class Appending:
         is_called = self._count and any(
             main in functions.references(each) for each in functions.functions(module)
         )
-        for number in range(0 if is_called else self._count):
+        # In the order in which they are computed, so that each can go straight into its stack.
+        places = {value: n for n, op in enumerate(block.ops) for value in op.results}
+        ready = [places.get(value, 0) for value in functions.returned(block)[-self._count :]]
+        for number in sorted(range(0 if is_called else self._count), key=ready.__getitem__):
             at = number - self._count
             if found := _growth_of(block.args[at], declared[at], functions.returned(block)[at]):
                 self._rows[found[0]][number] = found[1]

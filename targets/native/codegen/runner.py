@@ -29,7 +29,6 @@ from xrelay.targets.native.run.table import (
 _SPINS = 1 << 14
 """Polls before a waiting thread gives up its processor: some hundreds of microseconds."""
 _NAP_MICROSECONDS = 20
-_FEW_THREADS = 4
 _REACH = 8
 """The ranges that a worker takes from, with its own. The caller takes from all."""
 _LOW_HALF = (1 << 32) - 1
@@ -62,23 +61,23 @@ def _run_task(step: Pointer, bases: Pointer, task: Value, scratch_offset: Int) -
     step.code.call(step.load(), bases, step + Row.ARGUMENTS, task, scratch)
 
 
-def _work(code: Code, pool: Pointer, me: Int, reach: Int) -> None:
-    """Run tasks until none is left. The step cannot change while one that we took is not done."""
-    threads, finished = (pool + Shared.THREADS).load(), code.variable(0)
-    with code.loop(0, reach) as distance:
-        word, own = _seat(pool, (distance + me) % threads) + Seat.RANGE, distance.equals(0)
-        with code.forever() as emptied:
-            span = read(word)
-            with code.when(~_has_tasks(span)):
-                code.jump(emptied)
-            with code.when(replace(word, span, span + own.select(1, -(1 << 32)))):
-                step = code.pointer((pool + Shared.STEP).load(), "int64")
-                bases = code.pointer((pool + Shared.BASES).load(), "int64")
-                task = own.select(span & _LOW_HALF, (span >> 32) - 1)
-                _run_task(step, bases, task, (pool + Shared.SCRATCH_BYTES).load() * me)
-                finished.value += 1
-    with code.when(finished.value > 0):
-        update(pool + Shared.DONE, "add", finished.value)
+def _work(code: Code, seat: Pointer, me: Int, own: Value) -> Value:
+    """Run a seat's tasks until none is left, and count them.
+
+    The step cannot change while one that we took is not counted as done.
+    """
+    finished = code.variable(0)
+    with code.forever() as emptied:
+        span = read(seat + Seat.RANGE)
+        with code.when(~_has_tasks(span)):
+            code.jump(emptied)
+        with code.when(replace(seat + Seat.RANGE, span, span + own.select(1, -(1 << 32)))):
+            step = code.pointer((seat + Seat.STEP).load(), "int64")
+            bases = code.pointer((seat + Seat.BASES).load(), "int64")
+            task = own.select(span & _LOW_HALF, (span >> 32) - 1)
+            _run_task(step, bases, task, (seat + Seat.SCRATCH_BYTES).load() * me)
+            finished.value += 1
+    return finished.value
 
 
 def _worker(code: Code) -> Code:
@@ -100,50 +99,51 @@ def _worker(code: Code) -> Code:
             _wait(seat + Seat.LOCK)
             with code.when(read(pool + Shared.CLOSING).differs(0)):
                 code.leave()
-        _work(code, pool, me, (pool + Shared.THREADS).load().at_most(_REACH))
+        threads = (pool + Shared.THREADS).load()
+        with code.loop(0, threads.at_most(_REACH)) as distance:
+            finished = _work(code, _seat(pool, (distance + me) % threads), me, distance.equals(0))
+            with code.when(finished > 0):
+                update(pool + Shared.DONE, "add", finished)
     return code
 
 
-def _deal(code: Code, pool: Pointer, tasks: Value, threads: Value) -> None:
-    """Many threads get their ranges by plain stores, so that the misses on their seats overlap."""
-    are_few = threads <= _FEW_THREADS
+def _deal(code: Code, pool: Pointer, step: Pointer, bases: Pointer, scratch_bytes: Value) -> None:
+    """By plain stores, so that the misses on the seats overlap."""
+    threads, tasks = (pool + Shared.THREADS).load(), (step + Row.TASKS).load()
     with code.loop(0, threads) as number:
         seat = _seat(pool, number)
         first, end = ((tasks * n + threads - 1) // threads for n in (number, number + 1))
-        with code.when((first < end) & are_few):
-            update(seat + Seat.RANGE, "xchg", first | (end << 32))
-            _wake(code, seat)
-        with code.when((first < end) & ~are_few):
+        with code.when(first < end):
+            (seat + Seat.STEP).store(step.as_integer())
+            (seat + Seat.BASES).store(bases.as_integer())
+            (seat + Seat.SCRATCH_BYTES).store(scratch_bytes)
             publish(seat + Seat.RANGE, first | (end << 32))
-    with code.when(~are_few):
-        fence(code)  # a worker that dozes off now sees its range, or we see its flag
-        with code.loop(1, threads) as number:
-            seat = _seat(pool, number)
-            with code.when(
-                read(seat + Seat.ASLEEP).equals(1) & _has_tasks(read(seat + Seat.RANGE))
-            ):
-                _wake(code, seat)
-
-
-def _wake(code: Code, seat: Pointer) -> None:
-    with code.when(update(seat + Seat.ASLEEP, "xchg", 0).equals(1)):
-        code.call_void(WAKE, (seat + Seat.LOCK).load())
+    fence(code)  # a worker that dozes off now sees its range, or we see its flag
+    with code.loop(1, threads) as number:
+        seat = _seat(pool, number)
+        is_needed = read(seat + Seat.ASLEEP).equals(1) & _has_tasks(read(seat + Seat.RANGE))
+        with code.when(is_needed), code.when(update(seat + Seat.ASLEEP, "xchg", 0).equals(1)):
+            code.call_void(WAKE, (seat + Seat.LOCK).load())
 
 
 def _share(code: Code, pool: Pointer, step: Pointer, bases: Pointer, scratch_bytes: Value) -> None:
-    threads, tasks = (pool + Shared.THREADS).load(), (step + Row.TASKS).load()
-    (pool + Shared.STEP).store(step.as_integer())
-    (pool + Shared.BASES).store(bases.as_integer())
-    (pool + Shared.SCRATCH_BYTES).store(scratch_bytes)
-    (pool + Shared.DONE).store(code.constant(0))
-    _deal(code, pool, tasks, threads)
-    _work(code, pool, 0, threads)
-    with code.forever() as done:
-        with code.loop(0, _SPINS):
-            with code.when(read(pool + Shared.DONE).equals(tasks)):
+    """Each cache line that passes between cores delays the step, so few do."""
+    goal = code.variable(read(pool + Shared.DONE) + (step + Row.TASKS).load())
+    _deal(code, pool, step, bases, scratch_bytes)
+    with code.block() as done:
+
+        def leave_if_done() -> None:
+            with code.when(read(pool + Shared.DONE).equals(goal.value)):
                 code.jump(done)
-            spin_hint(code)
-        _wait(pool + Shared.NAP_LOCK, _NAP_MICROSECONDS)
+
+        with code.loop(0, (pool + Shared.THREADS).load()) as number:
+            goal.value -= _work(code, _seat(pool, number), 0, number.equals(0))
+            leave_if_done()
+        with code.forever():
+            with code.loop(0, _SPINS):
+                leave_if_done()
+                spin_hint(code)
+            _wait(pool + Shared.NAP_LOCK, _NAP_MICROSECONDS)
 
 
 def _ticks(code: Code) -> Value:
@@ -193,7 +193,7 @@ def _run(code: Code) -> Code:
     pool, table, addresses = (Pointer(each, "int64") for each in code.parameters)
     count = (table + Header.ARRAYS).load()
     bases = _words(code, count + (Base.WORKSPACE - Base.SCRATCH)) + -Base.SCRATCH
-    (bases + Base.FAILED.value).store(code.constant(0, lanes=Base.WORKSPACE - Base.FAILED))
+    (bases + Base.SCRATCH.value).store(code.constant(0, lanes=Base.WORKSPACE - Base.SCRATCH))
     with code.loop(0, count) as index:
         (bases + (index + Base.WORKSPACE.value)).store((addresses + index).load())
     position, clock = code.variable((table + Header.START).load()), (table + Header.CLOCK).load()
@@ -206,7 +206,9 @@ def _run(code: Code) -> Code:
         has_begun = position.value.differs((table + Header.START).load())
         with code.when(is_due & has_begun & (table + Header.PAUSES).load().differs(0)):
             code.leave(position.value)
-        (bases + Base.SCRATCH.value).store(addresses.load() + (rows + Header.SCRATCH_START).load())
+        scratch = addresses.load() + (rows + Header.SCRATCH_START).load()
+        with code.when((bases + Base.SCRATCH.value).load().differs(scratch)):  # workers read it
+            (bases + Base.SCRATCH.value).store(scratch)
         _run_step(code, pool, step, bases, (rows + Header.SCRATCH_BYTES).load(), position.value)
         with code.when(clock.differs(0)):
             counter = code.pointer(clock, "int64") + (step + Row.COUNTER).load()

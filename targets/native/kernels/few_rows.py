@@ -24,9 +24,8 @@ _WORTH_NARROWING = 8 << 10
 
 
 def streamed_run(panels: Number, panel_bytes: Number, threads: Number) -> Number:
-    """The panels of a task. Long runs stream best."""
-    count = (panels * panel_bytes // _LEAST_BYTES).at_least(1)
-    count = (count >= 2 * threads).select(2 * threads, spread(count, threads))
+    """The panels of a task. Streams are slow to start, so a thread gets one task if it can."""
+    count = spread(panels * panel_bytes // _LEAST_BYTES, threads)
     return panels.ceildiv(count).at_most(MOST_PANELS)
 
 

@@ -95,10 +95,8 @@ class Shared(IntEnum):
     CLOSING = 4
     """Once it is set, a worker that is woken ends."""
     BUSY = 16
-    STEP = 32
-    BASES = 33
-    SCRATCH_BYTES = 34
     DONE = 48
+    """How many tasks the workers have ever finished."""
     SEATS = 64
 
 
@@ -110,6 +108,10 @@ class Seat(IntEnum):
     ASLEEP = 1
     LOCK = 2
     NUMBER = 3
+    STEP = 4
+    """That of the range. It comes in the same cache line, with the bases and the scratch's size."""
+    BASES = 5
+    SCRATCH_BYTES = 6
     SIZE = 16
 
 
