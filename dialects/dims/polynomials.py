@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 from xrelay.dialects.dims.text import symbol_text
 
 AtomKind = Literal["symbol", "floordiv", "min", "max", "broadcast", "if_zero", "if_nonnegative"]
+_NO_SYMBOLS = frozenset[str]()
 
 
 class _Node:
@@ -61,7 +62,7 @@ class Expr(_Node):
     def __init__(self, terms: Terms) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         atoms = [atom for monomial in terms for atom in monomial]
-        self.symbols = frozenset[str]().union(*(atom.symbols for atom in atoms))
+        self.symbols = _NO_SYMBOLS.union(*[atom.symbols for atom in atoms])
         self.size = sum(atom.size for atom in atoms)
         ranges = [_term_range([(a.low, a.high) for a in m], factor) for m, factor in terms.items()]
         self.low = sum(low for low, _ in ranges)
@@ -136,7 +137,7 @@ def symbol_name(dim: Dim) -> str | None:
 
 
 def symbols_of(dims: Iterable[Dim]) -> frozenset[str]:
-    return frozenset[str]().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    return _NO_SYMBOLS.union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
 
 
 def size_of(dim: Dim) -> int:
@@ -145,7 +146,7 @@ def size_of(dim: Dim) -> int:
 
 
 def is_static(dims: Iterable[object]) -> bool:
-    return not any(isinstance(dim, Expr) for dim in dims)
+    return Expr not in map(type, dims)
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -119,7 +119,7 @@ class RelayOp(Operation, metaclass=_PlainChecks):
     @property
     def mentioned_symbols(self) -> frozenset[str]:
         """The symbols whose sizes the op reads through its properties."""
-        found = frozenset[str]()
+        found: frozenset[str] = frozenset()
         for name, value in self.properties.items():
             if type(value) is LiteralAttr and name != "binds":
                 found |= value.symbols
@@ -219,7 +219,7 @@ class RelayOp(Operation, metaclass=_PlainChecks):
     @property
     def runtime_operands(self) -> dict[str, SSAValue]:
         """The operands that supply an argument, by its name. They come last, sorted by name."""
-        names = sorted(n for n in self.properties if isinstance(self.literal(n), Runtime))
+        names = sorted([n for n in self.properties if isinstance(self.literal(n), Runtime)])
         return dict(zip(names, self.own_args[len(self.own_args) - len(names) :])) if names else {}
 
     def print_head(self, printer: Printer) -> frozenset[str]:

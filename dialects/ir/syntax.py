@@ -101,6 +101,8 @@ def parse_relation(parser: AttrParser) -> Relation:
 
 def format_literal(value: Any) -> str:
     """The text of an attribute's value. Different values have different texts."""
+    if type(value) is int:  # as most are
+        return str(value)
     match value:
         case None | bool():
             return str(value).lower()

@@ -47,6 +47,7 @@ def _checked(op: Operation, tensor: Tensor, declared: TensorType) -> Tensor:
     return tensor.resized(declared.shape)
 
 
+@nodes.interning()
 def lower(function: FuncOp, plan: Plan) -> Sequence[Buffer]:
     """Add the function's steps to the plan. Returns the buffers of its arguments and results."""
     block = function.body.block

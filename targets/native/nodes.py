@@ -1,17 +1,18 @@
 """Expressions for the element of a tensor at a position.
 
 Only `Index` mentions the position, so moving data about is a change of strides. Nodes are
-interned: equal expressions are the same object, and a kernel computes each once.
+made inside `interning`, where equal expressions are one object, so a kernel computes each once.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,8 +21,18 @@ from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.graphs import postorder
 
 _serials = itertools.count()
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_interned: ContextVar[dict[tuple[Any, ...], Any]] = ContextVar("interned")
 _args_of = attrgetter("args")
+
+
+@contextmanager
+def interning() -> Iterator[None]:
+    """Surrounds or decorates the making of nodes that belong together."""
+    token = _interned.set({})
+    try:
+        yield
+    finally:
+        _interned.reset(token)
 
 
 @dataclass(eq=False)
@@ -59,9 +70,9 @@ class Node:
 
     @classmethod
     def _intern(cls, key: tuple[Any, ...], **fields: Any) -> Self:
-        found = _interned.get(key)
+        found = (interned := _interned.get()).get(key)
         if found is None:
-            found = _interned[key] = cls()
+            found = interned[key] = cls()
             vars(found).update(fields)
             for arg in found.args:
                 if not arg.axes <= found.axes:
@@ -92,7 +103,7 @@ class Index(Node):
     @classmethod
     def of(cls, offset: Dim, strides: Iterable[Dim]) -> Self:
         strides = tuple(strides)
-        if (found := _interned.get(key := (cls, offset, strides))) is not None:
+        if (found := _interned.get().get(key := (cls, offset, strides))) is not None:
             return found
         axes = frozenset([axis for axis, stride in enumerate(strides) if stride != 0])
         return cls._intern(key, offset=offset, strides=strides, axes=axes)

@@ -1,8 +1,8 @@
 """Has LLVM turn text into machine code, on several threads at once.
 
 LLVM allows that where each thread has its own context and target machine. But llvmlite takes one
-lock around every call, so we call the same functions of its library without it. Only the two long
-calls let go of the GIL, since a thread waits milliseconds to get it back from a busy interpreter.
+lock around every call, so we call the same functions of its library without it. Only the long calls
+let go of the GIL, since a thread has to wait to get it back from a busy interpreter.
 """
 
 import ctypes
@@ -19,7 +19,7 @@ from xrelay.targets.native.run.processor import architecture_of
 
 _PASSES = "SROA", "InstCombine", "SimplifyCFG"
 """The generators vectorise and unroll, so LLVM has only to tidy up and pick instructions."""
-_LONG_CALLS = "RunNewModulePassManager", "TargetMachineEmitToMemory"
+_LONG_CALLS = "ParseAssembly", "RunNewModulePassManager", "TargetMachineEmitToMemory"
 
 _locks = [threading.RLock() for _ in range(MOST_THREADS)]
 """Each is held while the target machines of its number are in use."""

@@ -51,7 +51,9 @@ def literal_text(number: float, dtype: str) -> str:
     return str((int(number) + half) % (2 * half) - half)
 
 
-def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Any:
+def _operator(
+    floats: str, signed: str, unsigned: str = "", swap: bool = False, neutral: int | None = None
+) -> Any:
     names = {"float32": floats, "float64": floats} | {d: signed for d in BITS if d[0] == "i"}
 
     compares = "cmp" in signed
@@ -59,6 +61,8 @@ def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) 
     def emit(self: Value, other: Operand) -> Value:
         a = self
         if not isinstance(other, Value):
+            if other == neutral and a.dtype == "int64":
+                return a
             b = literal_text(other, a.dtype)
             b = b if a.lanes == 1 else f"splat ({_SPELLINGS[a.dtype]} {b})"
         elif other.lanes == a.lanes:
@@ -106,8 +110,8 @@ class Value:
     def is_signed(self) -> bool:
         return self.dtype[0] == "i"
 
-    __add__ = __radd__ = _operator("fadd", "add")
-    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __add__ = __radd__ = _operator("fadd", "add", neutral=0)
+    __mul__ = __rmul__ = _operator("fmul", "mul", neutral=1)
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
     __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", swap=True)
     __floordiv__ = _operator("", "sdiv", "udiv")
