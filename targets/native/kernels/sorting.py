@@ -85,9 +85,9 @@ def _sort(cpu: Cpu) -> Code:
 
 @contextmanager
 def true_lanes(kernel: Kernel, truths: Value, mask: Value | None = None) -> Iterator[Value]:
-    """A loop over the numbers of those of the `LANES` that are in use and true."""
-    truths = truths.splat(LANES) if mask is None else truths & mask
-    left = kernel.variable(truths.bitcast(f"uint{LANES}").cast("int64"))
+    """A loop over the numbers of the lanes that are in use and true. A scalar fills `LANES`."""
+    truths = truths.splat(max(truths.lanes, LANES)) if mask is None else truths & mask
+    left = kernel.variable(truths.bitcast(f"uint{truths.lanes}").cast("int64"))
     with kernel.forever() as done:
         with kernel.when(left.value.equals(0)):
             kernel.jump(done)

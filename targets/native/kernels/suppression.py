@@ -5,7 +5,6 @@ boxes from one *strip* of the picture share a bundle, and a box meets only the b
 it touches. The strips decide only the speed.
 """
 
-import operator
 from math import inf, nan
 
 from xrelay.dialects.dims import Dim
@@ -17,6 +16,8 @@ from xrelay.targets.native.tensors import Tensor
 
 _MEASURES = 5
 _MANY = 256
+_AT_ONCE = 64
+"""So many outlines are tested before a branch, which is hard to predict."""
 _PER_STRIP = 128
 """There is one more strip for so many boxes."""
 
@@ -36,7 +37,7 @@ class _Kept:
         most_strips = most // _PER_STRIP + 1
         most_bundles = most // LANES + most_strips
         self._bundles = kernel.scratch(dtype, most_bundles * _MEASURES * LANES)
-        self._outlines = [kernel.scratch(dtype, most_bundles + LANES) for _ in range(4)]
+        self._outlines = [kernel.scratch(dtype, most_bundles + _AT_ONCE) for _ in range(4)]
         self._places = kernel.scratch("int64", most_strips)
         """Where each strip's next box goes. At the start of a bundle, it needs a new one."""
 
@@ -74,16 +75,16 @@ class _Kept:
         def meet(bundle: Value) -> None:
             others = [column.load(LANES) for column in self._columns(bundle)]
             are_close = _overlap(others, box).cast(threshold.dtype) > threshold
-            with kernel.when(are_close.fold(operator.or_)):
+            with kernel.when(are_close.bitcast(f"uint{LANES}").differs(0)):
                 kernel.jump(label)
 
         meets_all = are_few | (threshold < 0)  # boxes that do not touch overlap by 0
         with kernel.when(meets_all), kernel.loop(0, count) as bundle:
             meet(bundle)
-        with kernel.when(~meets_all), kernel.loop(0, count, LANES) as first:
-            edges = [(outline + first).load(LANES) for outline in self._outlines]
+        with kernel.when(~meets_all), kernel.loop(0, count, _AT_ONCE) as first:
+            edges = [(outline + first).load(_AT_ONCE) for outline in self._outlines]
             y, x = ((edges[i] < box[i + 2]) & (edges[i + 2] > box[i]) for i in (0, 1))
-            with true_lanes(kernel, y & x, kernel.first_lanes(count - first, LANES)) as lane:
+            with true_lanes(kernel, y & x, kernel.first_lanes(count - first, _AT_ONCE)) as lane:
                 meet(first + lane)
 
 
