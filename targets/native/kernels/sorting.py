@@ -39,10 +39,10 @@ def keys_of(data: Tensor, descending: bool = False) -> Tensor:
 
 
 @cache
-def _sort(cpu: Cpu) -> Code:
-    """Takes pairs of a key and a position, room for as many, their count and the bits of a key."""
-    code = Code(cpu, "pointer", "pointer", "int64", "int64")
-    entries, count, bits = Pointer(code.parameters[0], "uint64"), *code.parameters[2:]
+def _sort(cpu: Cpu, places: int) -> Code:
+    """Takes pairs of a key of so many bytes and a position, room for as many, and their count."""
+    code = Code(cpu, "pointer", "pointer", "int64")
+    entries, count = Pointer(code.parameters[0], "uint64"), code.parameters[2]
     with code.when(count <= _FEW):
         with code.loop(1, count) as index:
             entry, place = (entries + index * 2).load(2), code.variable(index * 2)
@@ -57,28 +57,29 @@ def _sort(cpu: Cpu) -> Code:
             (entries + place.value).store(entry)
         code.leave()
     # By one byte after another, from the lowest. Their number is even, so it ends where it began.
-    starts = code.stack("int64", _DIGITS)
-    with code.loop(0, bits, 8) as shift:
-        is_even = (shift & 8).equals(0)
-        a, b = code.parameters[:2]
-        source, target = (Pointer(is_even.select(*e), "uint64") for e in ((a, b), (b, a)))
+    starts = code.stack("int64", _DIGITS * places)
 
-        def start_for(index: Value) -> Pointer:
-            return starts + ((source + index * 2).load() >> shift & _DIGITS - 1)
+    def start_for(entry: Pointer, byte: Int) -> Pointer:
+        return starts + byte * _DIGITS + (entry.view("uint8") + byte).load().cast("int64")
 
-        with code.loop(0, _DIGITS, 8) as digit:
-            (starts + digit).store(code.constant(0, lanes=8))
-        with code.loop(0, count) as index:
-            start = start_for(index)
+    with code.loop(0, _DIGITS * places, 8) as digit:
+        (starts + digit).store(code.constant(0, lanes=8))
+    with code.loop(0, count * 2, 2) as index:  # all at once, as equal digits wait for each other
+        for byte in range(places):
+            start = start_for(entries + index, byte)
             start.store(start.load() + 2)
-        total = code.variable(0)
-        with code.loop(0, _DIGITS) as digit:
-            own = (starts + digit).load()
-            (starts + digit).store(total.value)
+    totals = [code.variable(0) for _ in range(places)]
+    with code.loop(0, _DIGITS) as digit:
+        for byte, total in enumerate(totals):
+            own = (start := starts + (digit + byte * _DIGITS)).load()
+            start.store(total.value)
             total.value += own
-        with code.loop(0, count) as index:
-            place = (start := start_for(index)).load()
-            (target + place).store((source + index * 2).load(2))
+    with code.loop(0, places) as byte:
+        is_even, (a, b) = (byte & 1).equals(0), code.parameters[:2]
+        source, target = (Pointer(is_even.select(*e), "uint64") for e in ((a, b), (b, a)))
+        with code.loop(0, count * 2, 2) as index:
+            place = (start := start_for(source + index, byte)).load()
+            (target + place).store((source + index).load(2))
             start.store(place + 2)
     return code
 
@@ -106,12 +107,12 @@ def rank_row(
     kernel, length, axis = row.kernel, keys.shape[-1], keys.rank - 1
     room = dims.minimum(2 * wanted + LANES, length)
     entries, spare = (kernel.scratch("int64", 2 * (room + LANES)) for _ in range(2))
-    most, sort = kernel.argument(wanted), kernel.argument(_sort(kernel.cpu))
+    most, sort = kernel.argument(wanted), kernel.argument(_sort(kernel.cpu, BITS[keys.dtype] // 8))
     count, worst = kernel.variable(0), kernel.variable(kernel.constant(-1, keys.dtype))
     spilled = kernel.stack(keys.dtype, LANES)
 
     def keep_best() -> None:
-        kernel.call(sort, entries, spare, count.value, BITS[keys.dtype])
+        kernel.call(sort, entries, spare, count.value)
         count.value = count.value.at_most(most)
 
     for cursor in row.sweep((), axis, length, LANES):
