@@ -19,11 +19,12 @@ from xrelay.targets.native.kernels.concatenation import Piece
 from xrelay.targets.native.kernels.rows import Passes, RowGroup
 from xrelay.targets.native.kernels.strided_loops import Share, ceildiv, part
 from xrelay.targets.native.kernels.tiles import Epilogue
-from xrelay.targets.native.llvm.shuffles import sums_of_lanes
+from xrelay.targets.native.llvm.shuffles import joined, sums_of_lanes
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Load
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Tensor
 
 _MOST_QUERIES = 8
@@ -82,6 +83,12 @@ def choose_runs(keys: Number) -> Runs:
     return Runs((keys < 2 * _LEAST_RUN).select(1, 2 * keys.ceildiv(LONGEST_RUN)))
 
 
+def _streamed(tensor: Tensor) -> Load | None:
+    """The load that brings the tensor's rows from memory."""
+    loads = (each for each in nodes.loads(tensor.node) if each.is_strided)
+    return next((e for e in loads if e.index.strides[-1] == 1 and e.index.strides[-2] != 0), None)
+
+
 class FewQueries:
     """A *head* here is one of keys. Its *rows* are the queries of all heads that share it."""
 
@@ -133,21 +140,36 @@ class FewQueries:
             start, length = kernel.size(piece.start), kernel.size(piece.tensor.shape[-2])
             yield piece, (first - start).at_least(0), (end - start).at_most(length)
 
-    def _fetcher(self, kernel: Kernel, tensor: Tensor) -> Callable[[Value, int], None]:
-        """Fetches the next task's run, some elements in each step of this one's.
+    def _fetcher(
+        self, kernel: Kernel, tensor: Tensor, afterwards: Tensor | None = None
+    ) -> Callable[[Value, int], None]:
+        """Fetches the thread's next run, some elements in each step of this one's.
 
-        The steps take its halves in turn, since two streams come faster than one.
+        After the last that it was dealt, that is its first of what it reads `afterwards`.
+        The steps take the run's halves in turn, since two streams come faster than one.
         """
-        runs, task, size = kernel.argument(self._runs), kernel.task + 1, tensor.shape[-1]
+        read, size = _streamed(tensor), tensor.shape[-1]
+        if read is None:
+            return lambda step, count: None
         assert isinstance(size, int)
-        head = self._position(kernel, task // runs)
+        runs, tasks, threads = map(kernel.argument, (self._runs, self._tasks, self._plan.threads))
+        thread = kernel.task * threads // tasks
+        goes_on = (kernel.task + 1) * threads < (thread + 1) * tasks
+        later = afterwards and _streamed(afterwards)
+        at_last = (thread * tasks + threads - 1) // threads if later else kernel.task
+        task = goes_on.select(kernel.task + 1, at_last)
         first, end = part(kernel.size(self._operands.length), task % runs, runs)
-        half = (end - first + 1) >> 1
+        position, loads = [*self._position(kernel, task // runs), first], (read, later or read)
+        start = goes_on.select(*(kernel.element(each, position).address for each in loads))
+        stride = kernel.size(read.index.strides[-2])
+        half = ((end - first + 1) >> 1) * stride
 
         def fetch(step: Value, count: int) -> None:
-            row, along, shares = first + (step & 1) * half, step >> 1, ceildiv(size, count)
-            position = [*head, row + along // shares, along % shares * count]
-            kernel.prefetch(tensor, position, min(count, size))
+            along, bits = step >> 1, (ceildiv(size, count) - 1).bit_length()
+            offset = (step & 1) * half + (along >> bits) * stride + (along & 2**bits - 1) * count
+            place = Pointer(start, read.buffer.dtype) + offset
+            for line in range(0, min(count, size), CACHE_LINE // read.buffer.itemsize):
+                (place + line).prefetch()
 
         return fetch
 
@@ -177,7 +199,7 @@ class FewQueries:
                         total.value = row.multiply_add(key, total.value)
             return [[total.value for total in sums] for sums in totals]
 
-        fetch = self._fetcher(kernel, operands.keys[0].tensor)
+        fetch = self._fetcher(kernel, operands.keys[0].tensor, operands.values[0].tensor)
         with self._blocks(kernel) as (head, rows):
             for row, place in zip(rows, asking):
                 start = Cursor(kernel, [*kernel.unravel(row, queries.shape[:-1]), 0])
@@ -230,22 +252,28 @@ class FewQueries:
             kernel.argument(self._runs),
         )
         fetch = self._fetcher(kernel, operands.values[0].tensor)
+        zero = kernel.constant(0, "float32", min(lanes, kernel.cpu.lanes))
+        vectors = [list(range(at, at + zero.lanes)) for at in range(0, lanes, zero.lanes)]
         with self._blocks(kernel) as (head, rows):
             weights = [self._score_row(kernel, row) for row in rows]
             for cursor in Cursor(kernel, [*head, 0, 0]).sweep((), axis, columns, lanes):
                 column = cursor.position[-1]
-                totals = [kernel.variable(kernel.constant(0, "float32", lanes)) for _ in rows]
+                totals = [[kernel.variable(zero) for _ in vectors] for _ in rows]
                 for (offset, values), first, end in self._spans(kernel, operands.values):
+                    steps = column // lanes * (end - first) - first
                     with kernel.loop(first, end) as key:
                         if offset == 0:
-                            fetch(column // lanes * (end - first) + (key - first), lanes)
+                            fetch(steps + key, lanes)
+                        factors = [(row + (key + kernel.size(offset))).load() for row in weights]
                         value = cursor.moved(axis - 1, key).vector(values.node)
-                        for row, total in zip(weights, totals):
-                            weight = (row + (key + kernel.size(offset))).load()
-                            total.value = value.multiply_add(weight, total.value)
-                for row, total in zip(rows, totals):
+                        for picks, *sums in zip(vectors, *totals):  # this order spills nothing
+                            vector = value.shuffle(picks)
+                            for factor, total in zip(factors, sums):
+                                total.value = vector.multiply_add(factor, total.value)
+                for row, sums in zip(rows, totals):
                     place = (row * runs + kernel.task % runs) * columns + column
-                    (kernel.address(self._sums) + place).store(total.value, cursor.mask)
+                    whole = joined([total.value for total in sums])
+                    (kernel.address(self._sums) + place).store(whole, cursor.mask)
         flops = 2 * self._all_rows * operands.length * columns
         self._plan.launch(kernel, self._tasks, "weighted sums", flops)
 
