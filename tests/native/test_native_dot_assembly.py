@@ -28,9 +28,13 @@ def busiest_loop(listings, instruction):
         ("znver5", lambda: layer(127, zero=300), "vpdpwssd", 24),
         ("znver5", lambda: trace(lambda x: x @ floats(64, 128), ("n", 64)), "vdpbf16ps", 24),
         ("alderlake", lambda: layer(127), "{vex}\tvpdpbusd", 12),
-        ("skylake-avx512", lambda: layer(64), "vpmaddubsw", 24),
-        ("haswell", lambda: layer(64), "vpmaddubsw", 10),
-        ("haswell", lambda: layer(65), "vpmaddwd", 12),
+        ("skylake-avx512", lambda: layer(64, depth=12), "vpmaddubsw", 24),
+        ("haswell", lambda: layer(64, depth=12), "vpmaddubsw", 10),
+        ("haswell", lambda: layer(65, depth=12), "vpmaddwd", 24),
+        ("skylake-avx512", lambda: layer(127, zero=0), "vpmaddubsw", 48),
+        ("skylake-avx512", lambda: layer(127), "vpmaddubsw", 48),
+        ("haswell", lambda: layer(127, zero=0), "vpmaddubsw", 48),
+        ("haswell", lambda: layer(127), "vpmaddubsw", 48),
         ("neoverse-n1", lambda: layer(127), "sdot", 24),
     ],
 )
@@ -46,7 +50,7 @@ def test_the_tile_stays_in_registers(name, module, instruction, count, monkeypat
 )
 def test_the_unsigned_operand_is_the_data(name, instruction, monkeypatch):
     """The data is what is broadcast. The unsigned source is the middle one."""
-    listings = assemble(name, layer(64), monkeypatch)
+    listings = assemble(name, layer(64, depth=12), monkeypatch)
     last_writer, sources = {}, []
     for line in busiest_loop(listings, instruction).splitlines():
         mnemonic, *operands = line.split()
@@ -60,13 +64,3 @@ def test_the_unsigned_operand_is_the_data(name, instruction, monkeypatch):
 def test_older_processors_multiply_pairs(name, instruction, monkeypatch):
     listings = assemble(name, layer(127), monkeypatch)
     assert instruction in busiest_loop(listings, instruction)
-
-
-@pytest.mark.parametrize("name", ["haswell", "skylake-avx512"])
-@pytest.mark.parametrize(("reach", "zero"), [(127, 0), (64, 3)])
-def test_sums_in_16_bits_stay_in_registers(name, reach, zero, monkeypatch):
-    listings = assemble(name, layer(reach, zero, depth=64), monkeypatch)
-    listing = max(listings, key=lambda each: each.count("vpaddw"))
-    blocks = [each for each in listing.split(".LBB") if each.count("vpaddw") >= 12]
-    assert blocks
-    assert not any(re.search(r"mm\d+, -?\d*\(%rsp", each) for each in blocks)

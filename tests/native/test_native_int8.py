@@ -1,5 +1,7 @@
 """Layers with constant int8 weights: exact at any size, and in bytes from one to the next."""
 
+import itertools
+
 import numpy as np
 import pytest
 from emulated_dots import emulate
@@ -7,6 +9,7 @@ from native_helpers import families, fenced, trace
 from test_native_quantized import exactly, integers, weights
 
 from xrelay import relay
+from xrelay.targets.native.kernels.int8 import winograd
 
 qnn = relay.qnn
 
@@ -41,12 +44,29 @@ def test_random_convolutions(seed, monkeypatch):
     exactly(module, [fenced(wild)], [fenced(tame)])
 
 
+@pytest.mark.parametrize(
+    ("name", "channels", "taps"),
+    [
+        ("haswell", 24, (5, 5)),
+        ("haswell", 37, (3, 10)),
+        ("x86-64", 3, (4, 1)),
+        ("host", 50, (1, 2)),
+    ],
+)
+def test_depthwise_windows_in_parts(name, channels, taps, monkeypatch):
+    emulate(name, monkeypatch)
+    w, zeros = integers("int8", channels, 1, *taps), (np.int8(5), np.int8(0))
+    options, shape = {"groups": channels, "padding": 2}, (1, channels, 4, 61)
+    module = trace(lambda x: qnn.conv2d(x, w, *zeros, **options), shape, dtype="int8")
+    exactly(module, [fenced(integers("int8", *shape))])
+
+
 def test_sums_in_16_bits_at_their_limit(monkeypatch):
     """Each row has one burst, which is parallel to the weights, so that the bound is met."""
     emulate("haswell", monkeypatch)
     w = np.int8([[127, -128, 1, 0]] * 512)
     module = trace(lambda x: qnn.matmul(x, w, np.uint8(0), np.int8(0)), ("n", 512), dtype="uint8")
-    bursts = [(length, 256 // (length // 2) + by) for length in (4, 16, 32) for by in (-1, 0, 1)]
+    bursts = [(n, 256 // (n // 2) + by) for n in (4, 16, 32, 64, 128) for by in (-1, 0, 1)]
     arrays = []
     for length, height in (*bursts, (1, 255), (2, 255), (512, 255)):
         arrays.append(x := np.zeros((13, 512), np.uint8))
@@ -54,12 +74,48 @@ def test_sums_in_16_bits_at_their_limit(monkeypatch):
     exactly(module, *([x] for x in arrays))
 
 
-def test_small_weights_at_their_limit(monkeypatch):
-    emulate("haswell", monkeypatch)
-    w = np.zeros((68, 40), np.int8)
-    w[:8, 0], w[8:16, 17], w[16:24, 39], w[24:32, 1], w[60:, 20] = 32, 33, -32, -33, 64
-    module = trace(lambda x: qnn.matmul(x, w, np.uint8(9), np.int8(0)), (7, 68), dtype="uint8")
-    exactly(module, [np.full((7, 68), 255, np.uint8)])
+@pytest.mark.parametrize(
+    ("name", "reach", "dtype"), [("haswell", 128, "int8"), ("skylake-avx512", 64, "uint8")]
+)
+def test_signed_sums_in_16_bits_at_their_limit(name, reach, dtype, monkeypatch):
+    """Bursts meet the bounds on chains, on pairs and on a byte's distance from the zero point."""
+    emulate(name, monkeypatch)
+    w, limits = np.int8([[reach - 1, -reach, 1, 0]] * 200), np.iinfo(dtype)
+    module = trace(lambda x, zero: qnn.matmul(x, w, zero, np.int8(0)), ("n", 200), (), dtype=dtype)
+    bursts = [(n, 65536 // reach // n + by) for n in (16, 32, 64, 128) for by in (-1, 0, 1)]
+    bursts += [(2, 63), (2, 64), (2, 65), (1, 126), (1, 127), (1, 129), (2, 255), (200, 255)]
+    calls = []
+    for (length, height), zero in itertools.product(bursts, (0, 120, 255)):
+        x = np.full((13, 200), zero)
+        x[0, :length], x[7, :length], x[12, -length:] = zero + height, zero - height, zero + height
+        calls.append([np.array(each + limits.min, dtype) for each in (x.clip(0, 255), zero)])
+    exactly(module, *calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "channels", "outputs"), [("host", 65, 72), ("haswell", 32, 48), ("znver5", 64, 64)]
+)
+def test_winograds_method_is_exact(name, channels, outputs, monkeypatch):
+    """Stripes and checks of the extreme bytes make the transforms as large as they get."""
+    emulate(name, monkeypatch)
+    monkeypatch.setattr(winograd, "_is_faster", lambda *_: True)
+    w = integers("int8", outputs, channels, 3, 3)
+    w[0], w[1], w[2] = -128, 127, np.int8([[127, -128, 127], [-128, 127, -128], [127, -128, 127]])
+    zeros, shape = (np.int8(-128), np.int8(0)), ("n", channels, "h", "w")
+    module = trace(lambda x: qnn.conv2d(x, w, *zeros, padding=(1, 0, 2, 1)), shape, dtype="int8")
+    signs = np.array([1, 1, -1, -1, 1, 1, 1])
+    checks = np.where(np.outer(signs[:6], signs) > 0, 127, -128).astype(np.int8)
+    images = [np.broadcast_to(x, (1, channels, 6, 7)) for x in (checks, ~checks, np.int8(127))]
+    images += [integers("int8", 2, channels, *size) for size in ((1, 2), (9, 22))]
+    assert "winograd" in families(exactly(module, *([fenced(x.copy())] for x in images)))
+
+
+@pytest.mark.parametrize(("channels", "family"), [(114, "winograd"), (115, "convolution")])
+def test_winograds_method_needs_results_of_26_bits(channels, family, monkeypatch):
+    monkeypatch.setattr(winograd, "_is_faster", lambda *_: True)
+    w, zeros = np.full((2, channels, 3, 3), -128, np.int8), (np.uint8(0), np.int8(0))
+    module = trace(lambda x: qnn.conv2d(x, w, *zeros), (1, channels, 5, 5), dtype="uint8")
+    assert family in families(exactly(module, [np.full((1, channels, 5, 5), 255, np.uint8)]))
 
 
 @pytest.mark.parametrize(

@@ -21,16 +21,18 @@ from xrelay.dialects.ops import quantization as qnn
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernels.images import positions
-from xrelay.targets.native.kernels.int8.blocks import ByteWeights
+from xrelay.targets.native.kernels.int8.blocks import ByteWeights, MeasuredBlock
 from xrelay.targets.native.kernels.int8.depthwise import ByteDepthwise
+from xrelay.targets.native.kernels.int8.depthwise_pairs import PairedDepthwise
 from xrelay.targets.native.kernels.int8.lines import ByteImage, is_pointwise
 from xrelay.targets.native.kernels.int8.product import ByteProduct
+from xrelay.targets.native.kernels.int8.winograd import ByteWinograd, suits_winograd
 from xrelay.targets.native.kernels.words import fills_words, word_convolution, word_product
 from xrelay.targets.native.llvm.dots import Dot, byte_dot, pair_dot
 from xrelay.targets.native.nodes import Literal
 from xrelay.targets.native.ops.convolution import convolve, oriented, restored
 from xrelay.targets.native.ops.quantization import spread
-from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.registry import lowers, result_shape
 from xrelay.targets.native.tensors import Tensor
 
@@ -101,9 +103,11 @@ def _known_byte(zero_point: Tensor, dtype: str) -> int | None:
     )
 
 
+def _is_one_of_the_bytes(zero: Tensor, image: ByteImage) -> bool:
+    return image.zero is not None or (zero.dtype == image.data.dtype and not zero.node.axes)
+
+
 def _dot_for(plan: Plan, weights: Array) -> Dot:
-    if weights.dtype != np.int8:
-        return pair_dot(plan.cpu)
     largest = max(int(weights.max()), -int(weights.min()))
     return byte_dot(plan.cpu, largest) or pair_dot(plan.cpu)
 
@@ -140,7 +144,14 @@ def _byte_product(
     values, excess, totals = weights
     dot = _dot_for(plan, values)
     image = _image(data, windows, zero, dot)
-    product = ByteProduct(image, dot, ByteWeights(values, excess, _starts(image, totals)), shape)
+    known = ByteWeights(values, excess, _starts(image, totals))
+    if suits_winograd(plan.cpu, image, known):
+        product: Producer = ByteWinograd(image, known, shape)
+    elif MeasuredBlock.suits(plan.cpu, values.shape[1]) and _is_one_of_the_bytes(zero, image):
+        known, zero = known._replace(starts=0 * totals), zero.resized((1,) * zero.rank).reshape(())
+        return plan.pending(ByteProduct(image, pair_dot(plan.cpu), known, shape, zero))
+    else:
+        product = ByteProduct(image, dot, known, shape)
     return _finished(plan.pending(product), image, zero, totals)
 
 
@@ -154,9 +165,13 @@ def _byte_depthwise(
     weights = np.moveaxis(weights, 0, -2).reshape(*taps, channels)
     narrow, totals = weights.astype(np.int8), weights.reshape(-1, channels).sum(0, np.int32)
     weights = narrow if (narrow == weights).all() else weights
-    dot = _dot_for(plan, weights)
-    image, shape = _image(data, windows, zero, dot), (*positions(data, windows), channels)
-    sums = plan.pending(ByteDepthwise(image, dot, weights, _starts(image, totals), shape))
+    shape = *positions(data, windows), channels
+    if weights.dtype == np.int8 and (dot := byte_dot(plan.cpu, 128)):
+        kind, image = ByteDepthwise, _image(data, windows, zero, dot)
+    else:
+        kind, dot = PairedDepthwise, pair_dot(plan.cpu)
+        image = ByteImage(data, windows, _known_byte(zero, data.dtype), data.dtype)
+    sums = plan.pending(kind(image, dot, weights, _starts(image, totals), shape))
     return _finished(sums, image, zero, totals)
 
 

@@ -1,4 +1,4 @@
-"""Depthwise convolutions of bytes, with the processor's dot product.
+"""Depthwise convolutions of bytes, with the processor's dot product of bytes.
 
 For a piece of a line of the result, the lines that it reads are first woven together in fours, so
 that a word holds one channel of four pixels above one another. One instruction then sums a column
@@ -7,18 +7,20 @@ of the window.
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
-from xrelay.targets.native.kernel import AnyShapeKernel
+from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
 from xrelay.targets.native.kernels.images import Sliding, piece_of
 from xrelay.targets.native.kernels.int8.lines import ByteImage, Lines, covering
-from xrelay.targets.native.kernels.int8.panels import WORD, as_words, operands, pinned
+from xrelay.targets.native.kernels.int8.panels import WORD, as_words, pinned
 from xrelay.targets.native.kernels.int8.strips import (
     StripEpilogue,
     each_strip,
@@ -34,11 +36,20 @@ from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Assignment
 
-_NEIGHBOURS = 7
+NEIGHBOURS = 7
 """Summed together, so that they share the loads of weights and words."""
 _MOST_PIXELS = 56
 _WORDS = 4096
 """Those woven at a time, which stay in the level 1 cache."""
+
+
+class Folder(NamedTuple):
+    """Emits the code that sums the windows of some pixels of a line."""
+
+    prepare: Callable[[Value, Value, Value], None]
+    """Takes the line, the first pixel and their count."""
+    folds: Sequence[Callable[[Value, Value, int], None]]
+    """Each takes that count, and the first column and the width of a strip."""
 
 
 @dataclass
@@ -55,47 +66,61 @@ class ByteDepthwise(Sliding):
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
         image, cpu = replace(self.image, data=plan.dense(self.image.data)), plan.cpu
         epilogue = StripEpilogue(plan, work, result)
-        (*outer, width, _), (*taps, across, channels) = self.shape, self.weights.shape
-        last, planes = image.windows[-1], ceildiv(math.prod(taps), WORD)
-        fitting = min(_WORDS // (planes * channels * last.stride), _MOST_PIXELS)
-        longest = max(fitting // _NEIGHBOURS, 1) * _NEIGHBOURS
-        reach = (across - 1) * last.dilation + 1
-        cells, strip = (longest - 1) * last.stride + reach, strip_width(cpu)
-        plane = ceildiv(cells * channels, strip) * strip + strip
+        (*outer, width, _), (*_, across, channels) = self.shape, self.weights.shape
+        fitting = min(_WORDS // (self._planes * channels * image.windows[-1].stride), _MOST_PIXELS)
+        longest, strip = max(fitting // NEIGHBOURS, 1) * NEIGHBOURS, strip_width(cpu)
 
         kernel = AnyShapeKernel(cpu)
-        sums = kernel.scratch("int32", longest * strip)
-        words = kernel.scratch("int32", planes * plane)
-        table = kernel.scratch("int64", planes * WORD)
-        weave = kernel.argument(_weave(cpu, len(image.windows)))
-        fold = kernel.argument(_fold(cpu, self.dot, piece_of(last), last.stride, last.dilation))
-        most, pitch, *sizes = map(kernel.argument, (longest, channels, planes, plane))
-        height = kernel.argument(1 + planes * across * (WORD // self.dot.terms))
-        weights = kernel.address(self._packed(plan, planes))
-        source = image.arguments(kernel, image.start(kernel), cells * channels)
-        share = Share(plan, kernel, tuple(outer), width, channels * planes * across // 2 + channels)
+        sums = kernel.scratch("int32", (1 + longest) * strip) + strip
+        prepare, folds = self.folder(kernel, image, longest, sums)
+        most, strips = map(kernel.argument, (longest, ceildiv(channels, strip)))
+        cost = channels * self._planes * across // 2 + channels
+        share = Share(plan, kernel, tuple(outer), width, cost)
         with share.groups(1) as (line, _, span), kernel.loop(*span, most) as first:
             count = (span[1] - first).at_most(most)
-            kernel.call(weave, words, table, line, first, count, pitch, *sizes, *source)
+            prepare(line, first, count)
             pixel = line * kernel.argument(width) + first
-            for column, lanes in each_strip(
-                kernel, channels, 0, kernel.argument(ceildiv(channels, strip))
-            ):
-                own = sums, words + column, weights + column * height
-                kernel.call(fold, *own, count, lanes, pitch, *sizes, kernel.argument(across))
+            for column, lanes in each_strip(kernel, channels, 0, strips):
+                for fold in folds:
+                    fold(count, column, lanes)
                 epilogue.apply_to_strip(kernel, pixel, count, column, lanes, (sums, strip))
         flops = 2 * self.weights.size * dims.product(self.shape[:-1])
         plan.launch(kernel, share.tasks, "depthwise", flops)
 
-    def _packed(self, plan: Plan, planes: int) -> Buffer:
-        """For each vector of channels: its starts, and its words by plane, tap and operand."""
-        (*_, across, channels), lanes = self.weights.shape, plan.cpu.lanes
-        words = as_words(self.weights.reshape(-1, across * channels), planes * WORD)
-        words = words.reshape(planes * across, channels, WORD)
-        if self.dot.terms != WORD:
-            words = np.stack([words[..., 0::2], words[..., 1::2]], 1)
-        narrow = np.ascontiguousarray(words, f"int{32 // self.dot.terms}")
-        rows = np.vstack([self.starts, narrow.view(np.int32).reshape(-1, channels)])
+    @property
+    def _planes(self) -> int:
+        return ceildiv(math.prod(self.weights.shape[:-2]), WORD)
+
+    def folder(self, kernel: Kernel, image: ByteImage, longest: int, sums: Pointer) -> Folder:
+        """For up to so many pixels, whose `sums` are one strip wide."""
+        cpu, last, (*_, across, channels) = kernel.cpu, image.windows[-1], self.weights.shape
+        cells = (longest - 1) * last.stride + (across - 1) * last.dilation + 1
+        plane = (ceildiv(cells * channels, strip_width(cpu)) + 1) * strip_width(cpu)
+        words = kernel.scratch("int32", self._planes * plane)
+        table = kernel.scratch("int64", self._planes * WORD)
+        weave = kernel.argument(_weave(cpu, len(image.windows)))
+        function = kernel.argument(_fold(cpu, self.dot, piece_of(last), last.stride, last.dilation))
+        *sizes, taps = map(kernel.argument, (channels, self._planes, plane, across))
+        height = kernel.argument(1 + self._planes * across)
+        weights = kernel.address(self._packed(cpu.lanes))
+        source = image.arguments(kernel, image.start(kernel), cells * channels)
+
+        def prepare(line: Value, first: Value, count: Value) -> None:
+            kernel.call(weave, words, table, line, first, count, *sizes, *source)
+
+        def fold(count: Value, column: Value, lanes: int) -> None:
+            own = sums, words + column, weights + column * height
+            kernel.call(function, *own, count, lanes, *sizes, taps)
+
+        return Folder(prepare, [fold])
+
+    def _packed(self, lanes: int) -> Buffer:
+        """For each vector of channels: its starts, and its words by plane and tap."""
+        *_, across, channels = self.weights.shape
+        words = as_words(self.weights.reshape(-1, across * channels), self._planes * WORD)
+        rows = np.vstack(
+            [self.starts, np.ascontiguousarray(words).view(np.int32).reshape(-1, channels)]
+        )
         rows = np.pad(rows, ((0, 0), (0, -channels % lanes)))
         vectors = np.ascontiguousarray(rows.reshape(len(rows), -1, lanes).swapaxes(0, 1))
         return Buffer("int32", vectors.size, vectors)
@@ -163,22 +188,22 @@ def _fold(cpu: Cpu, dot: Dot, piece: int, stride: int, dilation: int) -> Code:
     code = Code(cpu, *("pointer",) * 3, *("int64",) * 6)
     sums, words, weights = (Pointer(each, "int32") for each in code.parameters[:3])
     count, channels, pitch, planes, plane, across = code.parameters[3:]
-    lanes, parts, strip = cpu.lanes, WORD // dot.terms, strip_width(cpu)
+    lanes, strip = cpu.lanes, strip_width(cpu)
     uses: dict[int, list[tuple[int, int]]] = {}
-    for neighbour, tap in itertools.product(range(_NEIGHBOURS), range(piece)):
+    for neighbour, tap in itertools.product(range(NEIGHBOURS), range(piece)):
         uses.setdefault(neighbour * stride + tap * dilation, []).append((neighbour, tap))
-    with code.loop(0, channels, lanes) as channel, code.loop(0, count, _NEIGHBOURS) as first:
-        own = weights + channel * (planes * across * parts + 1)
-        totals = [code.variable(own.load(lanes)) for _ in range(_NEIGHBOURS)]
+    with code.loop(0, channels, lanes) as channel, code.loop(0, count, NEIGHBOURS) as first:
+        own = weights + channel * (planes * across + 1)
+        totals = [code.variable(own.load(lanes)) for _ in range(NEIGHBOURS)]
         with code.loop(0, planes) as index, code.loop(0, across, piece) as start:
-            row = own + ((index * across + start) * parts + 1) * lanes
-            factors = [(row + number * lanes).load(lanes) for number in range(piece * parts)]
+            row = own + (index * across + start + 1) * lanes
+            factors = [(row + number * lanes).load(lanes) for number in range(piece)]
             cells = words + (index * plane + (first * stride + start * dilation) * pitch + channel)
             for cell, meeting in sorted(uses.items()):
-                values = operands(dot, (cells + cell * pitch).load(lanes), "uint8")
-                for (neighbour, tap), part in itertools.product(meeting, range(parts)):
-                    total, factor = totals[neighbour], factors[tap * parts + part]
-                    total.value = pinned(dot.multiply_add(values[part], factor, total.value))
+                values = (cells + cell * pitch).load(lanes)
+                for neighbour, tap in meeting:
+                    total = totals[neighbour]
+                    total.value = pinned(dot.multiply_add(values, factors[tap], total.value))
         for neighbour, total in enumerate(totals):
             (sums + ((first + neighbour) * strip + channel)).store(total.value)
     return code

@@ -76,6 +76,17 @@ class ByteImage:
             sizes += w.size, w.kernel, w.stride, w.dilation, w.before, w.count, pitch
         return [start, kernel.address(fillers), *map(kernel.argument, sizes)]
 
+    def gather(self, kernel: Kernel, start: Pointer, channels: int, *rows: Pointer | Value) -> None:
+        """Copy windows of so many channels. `rows` are the matrix, its stride, top and bottom."""
+        last, cpu = self.windows[-1], kernel.cpu
+        together = last.kernel if (last.dilation, self.data.strides[-2]) == (1, channels) else 1
+        function, copier, *sizes = map(
+            kernel.argument,
+            (gather_windows(cpu, len(self.windows)), copy_rows(cpu), channels, together),
+        )
+        source = self.arguments(kernel, start, together * channels)
+        kernel.call(function, copier, *rows, *sizes, *source)
+
 
 def is_pointwise(window: Window) -> bool:
     return (window.kernel, window.stride, window.before, window.count) == (1, 1, 0, window.size)

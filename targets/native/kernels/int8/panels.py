@@ -5,7 +5,7 @@ words, each with four weights of one column. A processor that cannot multiply by
 a word into two of int16: its even bytes, and its odd ones.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -77,7 +77,7 @@ class Tile:
             vectors = min(ceildiv(columns - start, self.cpu.lanes), self.vectors)
             yield start, Tile(self.cpu, self.dot, vectors)
 
-    def pack(self, flat: Array, starts: Array, weights: Array, depth: int) -> None:
+    def pack(self, flat: Array, starts: Array, weights: Array, depth: int, offset: int) -> None:
         """Fill int32s with the panels of each of the [groups, depth, columns] weights."""
         groups, _, columns = weights.shape
         height, flat = depth // WORD + 1, flat.reshape(groups, -1)
@@ -88,6 +88,8 @@ class Tile:
             panel[:, 0, :count] = starts[:, start : start + count]
             panel[:, 1:, :count] = words[..., start : start + count]
             panel[..., count:] = 0
+            if offset:
+                panel[:, 1:].view(np.uint8)[...] += np.uint8(offset)
 
     def load(self, row: Pointer) -> list[Value]:
         lanes = self.cpu.lanes
@@ -100,25 +102,40 @@ class Tile:
 
 
 class Multiplier(Code):
-    """A function for `sums = left @ panel`. Its last parameter is the caller's to choose."""
+    """A function for `sums = left @ panel`, where the panel's bytes are `offset` too great.
+
+    The `stride` of the left's rows counts steps. What is `extra` depends on the function.
+    """
 
     def __init__(self, tile: Tile) -> None:
-        super().__init__(tile.cpu, "int64", "int64", *("pointer",) * 4)
-        self.tile, (self.rows, self.steps, *pointers) = tile, self.parameters
+        super().__init__(tile.cpu, "int64", "int64", *("pointer",) * 4, "int64", "int64")
+        self.tile, (self.rows, self.steps, *pointers, self.stride, self._offset) = (
+            tile,
+            self.parameters,
+        )
         self.left, self.starts, self._sums, self.extra = (Pointer(p, "int32") for p in pointers)
         self.weights = self.starts + tile.width
+
+    def places(self, top: Value, rows: int) -> list[list[Pointer]]:
+        return self.tile.places(self._sums + top * strip_width(self.cpu), rows)
 
     def tiles(self, *heights: int) -> Iterator[tuple[Value, list[list[Pointer]]]]:
         """Loops over the rows. Yields the first, and its places, for each height of a tile."""
         done = self.variable(0)
         for height in heights:
             with self.loop(done.value, self.rows - (height - 1), height) as top:
-                yield top, self.tile.places(self._sums + top * strip_width(self.cpu), height)
+                yield top, self.places(top, height)
                 done.value = top + height
 
-    def prefetcher(self, calls: Value) -> Callable[[], None]:
+    def split_step(self, step: Value) -> Iterator[Sequence[Value]]:
+        """A step's vectors of weights as int16: those of the even bytes, and of the odd ones."""
+        words = self.tile.load(self.weights + step * self.tile.width)
+        signed = (each.bitcast("int8") - self._offset.cast("int8") for each in words)
+        return zip(*(operands(self.tile.dot, each, "int8") for each in signed))
+
+    def prefetcher(self, calls: Value, parts: int = 1) -> Callable[[], None]:
         """So many calls of it fetch the next panel, as far as one line a call can."""
-        size = (self.steps + 1) * (self.tile.width * WORD)
+        size = (self.stride * parts + 1) * (self.tile.width * WORD)
         ahead, advance = self.variable(self.starts.as_integer() + size), self.variable(0)
         with self.when(calls > 0):
             advance.value = (size // calls + 1).at_most(CACHE_LINE)
@@ -131,55 +148,67 @@ class Multiplier(Code):
 
 
 @cache
-def multiply(tile: Tile) -> Code:
-    """Where words are split, the rows are so already, and `extra` is room to split the panel."""
-    code, dot, lanes = Multiplier(tile), tile.dot, tile.cpu.lanes
-    parts, weights = WORD // dot.terms, code.weights
-    steps = code.steps * parts
+def multiply(tile: Tile, splits: bool) -> Code:
+    """With a dot of int16, a step of the rows has two words.
 
-    def split(step: Value) -> Iterator[tuple[Value, Sequence[Value]]]:
-        words = tile.load(code.weights + step * tile.width)
-        for part, vectors in enumerate(zip(*(operands(dot, each, "int8") for each in words))):
-            yield step * parts + part, vectors
+    So has a step of the panel, unless the function `splits` it, with `extra` as room for that.
+    """
+    code, dot, lanes = Multiplier(tile), tile.dot, tile.cpu.lanes
+    parts, weights = WORD // dot.terms, code.extra if splits else code.weights
 
     def add(sums: list[list[Variable]], rows: list[Pointer], vectors: Sequence[Value]) -> None:
         for row, totals in zip(rows, sums):
             left = row.load().splat(lanes)
             for total, vector in zip(totals, vectors):
-                total.value = dot.multiply_add(left, vector, total.value)
+                added = dot.multiply_add(left, vector, total.value)
+                total.value = pinned(added) if parts > 1 else added
 
-    if parts > 1:
-        weights = code.extra
+    if splits:
         with code.when(code.rows >= tile.rows), code.loop(0, code.steps) as step:
-            for k, vectors in split(step):
-                for place, vector in zip(tile.places(weights + k * tile.width, 1)[0], vectors):
+            for part, vectors in enumerate(code.split_step(step)):
+                (places,) = tile.places(weights + (step * 2 + part) * tile.width, 1)
+                for place, vector in zip(places, vectors):
                     place.store(vector)
-    prefetch = code.prefetcher(code.rows // tile.rows * steps)
+    prefetch = code.prefetcher(
+        (code.rows // tile.rows + (code.rows % tile.rows + 1) // 2) * code.steps,
+        1 if splits else parts,
+    )
     for top, places in code.tiles(tile.rows, 2, 1):
         starts = tile.load(code.starts)
         sums = [[code.variable(start) for start in starts] for _ in places]
-        rows = [code.left + (top + row) * steps for row in range(len(places))]
-        if len(places) == tile.rows:
-            with code.loop(0, steps) as k:
-                add(sums, [row + k for row in rows], tile.load(weights + k * tile.width))
-                prefetch()
-        else:
-            with code.loop(0, code.steps) as step:
-                for k, vectors in split(step):
-                    add(sums, [row + k for row in rows], vectors)
+        rows = [_apart(code.left + (top + n) * code.stride * parts) for n in range(len(places))]
+        with code.loop(0, code.steps) as step:
+            if splits and len(places) < tile.rows:
+                halves: Iterable[Sequence[Value]] = code.split_step(step)
+            else:
+                first = weights + step * (parts * tile.width)
+                halves = (tile.load(first + part * tile.width) for part in range(parts))
+            for part, vectors in enumerate(halves):
+                add(sums, [row + step * parts + part for row in rows], vectors)
+            prefetch()
         for row_places, totals in zip(places, sums):
             for place, total in zip(row_places, totals):
                 place.store(total.value)
     return code
 
 
+def _apart(row: Pointer) -> Pointer:
+    """The same, in a register of its own. LLVM would derive it from another row's at each step."""
+    return row.code.pointer(row.as_integer().intrinsic("expect", 0), row.dtype)
+
+
+def split_bytes(numbers: Value, flip: Value, zero: Value) -> Value:
+    """Each word as its two of int16, with some bits flipped and then less `zero`."""
+    order = [word + byte for word in range(0, numbers.lanes, WORD) for byte in (0, 2, 1, 3)]
+    return (numbers ^ flip.cast("uint8")).shuffle(order).cast("int16") - zero.cast("int16")
+
+
 @cache
 def split_rows(cpu: Cpu) -> Code:
-    """Turns each word of uint8 into its two of int16. It may run on by a vector."""
-    code, count = Code(cpu, "pointer", "pointer", "int64"), 2 * cpu.lanes
-    target, source, size = code.parameters
-    order = [word + byte for word in range(0, count, WORD) for byte in (0, 2, 1, 3)]
+    """It may run on to a multiple of 16 bytes."""
+    code, count = Code(cpu, "pointer", "pointer", *("int64",) * 3), 16
+    target, source, size, flip, zero = code.parameters
     with code.loop(0, size, count) as at:
-        numbers = (Pointer(source, "uint8") + at).load(count).shuffle(order)
-        (Pointer(target, "int16") + at).store(numbers)
+        numbers = (Pointer(source, "uint8") + at).load(count)
+        (Pointer(target, "int16") + at).store(split_bytes(numbers, flip, zero))
     return code

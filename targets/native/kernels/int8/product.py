@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
-from xrelay.targets.native.kernel import AnyShapeKernel
+from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
 from xrelay.targets.native.kernels.images import positions, unless_scattered
-from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights
+from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights, MeasuredBlock
 from xrelay.targets.native.kernels.int8.lines import (
     ByteImage,
     is_pointwise,
@@ -23,10 +23,11 @@ from xrelay.targets.native.kernels.int8.strips import (
 )
 from xrelay.targets.native.kernels.strided_loops import ceildiv, part
 from xrelay.targets.native.llvm.dots import Dot
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan, Producer
-from xrelay.targets.native.tensors import Assignment
+from xrelay.targets.native.tensors import Assignment, Tensor
 
 _LEAST_WORK = 150_000
 """The multiply-adds that repay handing out a task."""
@@ -82,6 +83,8 @@ class ByteProduct(Producer):
     dot: Dot
     weights: ByteWeights
     shape: Shape
+    zero: Tensor | None = None
+    """The data's zero point, if the product is to subtract it, with a `MeasuredBlock`."""
     dtype: str = "int32"
 
     def align(self, work: Assignment, result: Buffer) -> Assignment | None:
@@ -92,6 +95,18 @@ class ByteProduct(Producer):
         groups, _, outputs = self.weights.values.shape
         return *self.shape[:-1], groups, outputs
 
+    def _block(self, plan: Plan, kernel: Kernel, image: ByteImage, group: Value) -> Block:
+        operands = plan, kernel, image, self.dot, self.weights, group
+        if self.zero is None:
+            return Block(*operands)
+        if image.zero is None:
+            zero = kernel.element(plan.stored(self.zero).load, ()).load().cast("int64")
+        else:
+            zero = kernel.argument(image.zero)
+        block = MeasuredBlock(*operands)
+        block.centre_on(zero + kernel.argument(image.shift))
+        return block
+
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
         image = replace(self.image, data=plan.with_unit_stride(self.image.data))
         (groups, depth, outputs), axis = self.weights.values.shape, len(self.shape) - 1
@@ -101,9 +116,7 @@ class ByteProduct(Producer):
 
         kernel = AnyShapeKernel(plan.cpu)
         group, task = kernel.task % kernel.argument(groups), kernel.task // kernel.argument(groups)
-        block = Block.fastest(plan, self.dot, image, depth)(
-            plan, kernel, self.dot, self.weights, group
-        )
+        block = self._block(plan, kernel, image, group)
         tiles, strips = dims.ceildiv(pixels, block.tile_rows), ceildiv(outputs, width)
         tile_work = dims.minimum(pixels, block.tile_rows) * (depth + _EPILOGUE_WORK) * outputs
         weights_stay = depth * outputs <= plan.cpu.level2_bytes // 2
@@ -117,7 +130,7 @@ class ByteProduct(Producer):
         with kernel.loop(*part(blocks, task // runs, bands)) as number:
             top, bottom = part(all_tiles, number, blocks)
             top, bottom = top * rows, (bottom * rows).at_most(height)
-            block.gather(image, top, bottom)
+            block.gather(top, bottom)
             for column, count in each_strip(kernel, outputs, *span):
                 epilogue.prefetch(kernel, top, bottom - top, column, count)
                 block.multiply(column, count)

@@ -1,235 +1,267 @@
 """Sums of bytes in 16 bits, where the data proves that they fit.
 
 Without a dot product of bytes, x86's fastest multiplier is `vpmaddubsw`, whose int16 saturate. But
-what follows a ReLU is mostly small. Over a *run* of four steps each int16 sums eight products, and
-no part of that sum exceeds the length of the eight bytes, as a vector, times the length of the
-positive or of the negative weights. So the rows are measured first. A run that is proved safe takes
-9 instructions in the place of 16, and two that are safe together take 17. Any other multiplies one
-byte of each pair at a time.
+most activations are near their zero point. Over a *run* of four steps each int16 sums eight
+products, and no part of that sum exceeds the length of the eight bytes, as a vector, times the
+length of the weights. So the rows are measured first. A run that is proved safe takes 5
+multiplications in the place of 8, and a *chain* of runs that are safe together 4 for each further
+one. A row's run that is not safe is left out, and added afterwards as a *stray* of int16.
 
-With weights of 7 bits, a run of one step is always safe, and the weights alone prove it for most
-pairs of steps.
+One operand must be unsigned. After a ReLU that is the data. Else the data is *signed*, and the
+weights are raised by an *offset*. A chain then starts from minus the offset times its data: int16
+may wrap on the way, as long as no pair of products saturates.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from enum import IntEnum
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
 
 import numpy as np
 
 from xrelay.dialects.dtypes import Array
-from xrelay.targets.native.kernels.int8.panels import WORD, Multiplier, Tile, as_words, pinned
+from xrelay.targets.native.kernels.int8.panels import (
+    WORD,
+    Multiplier,
+    Tile,
+    as_words,
+    pinned,
+    split_bytes,
+)
 from xrelay.targets.native.llvm import dots
 from xrelay.targets.native.llvm.code import Code, Variable
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 
 RUN = 4
-ROWS = 6
-"""Those of a tile, which share their verdicts."""
 RUN_BYTES = RUN * WORD
-MEASURED = 2 * RUN_BYTES
-"""The bytes that are measured at a time. A row must be a multiple of it."""
+ROWS = 6
+"""Those of a tile, which share their chains."""
+_LANES = 8
+"""Measuring has a tile's rows side by side, in the words of a vector."""
+RECORD = RUN * ROWS + _LANES
+"""The words for a tile's run: [step, row], each row's start, and the length of the chain."""
+_STARTS, _LENGTH = RUN * ROWS, RECORD - 1
+STRAY = 2 + 2 * RUN
+"""The words for a stray: its row, its run, and its split words. Their count comes before all."""
+FEW = 6
+"""With more than one stray in so many runs, splitting all words is the faster."""
+LEVELS = 4
+"""A chain has 1, 2, 4 or 8 runs, and starts at a multiple of that."""
 _LARGEST = 32767
-_MOST_UNSAFE = 3
-"""With more than one unsafe run in so many, splitting all words is the faster."""
 
 
-_Words = Callable[[Value], list[Pointer]]
-"""Where each row of a tile has the words of a run."""
-
-
-class _Verdict(IntEnum):
-    SAFE_WITH_NEXT = 0
-    SAFE = 1
-    UNSAFE = 2
-
-
-def _paired_products(left: Value, right: Value) -> Value:
+def _paired_products(unsigned: Value, signed: Value) -> Value:
     """`vpmaddubsw`"""
+    left, right = (each.bitcast("int32") for each in (unsigned, signed))
     zero = left.code.constant(0, "int32", left.lanes)
     return dots.code_chain(left.code.cpu, 1).dot.multiply_add(left, right, zero).bitcast("int16")
 
 
-def verdicts_on_steps(weights: Array, depth: int, tile: Tile) -> Array:
-    """For each vector of columns, those of the panel that it is in. No weight is above 64."""
-    words = _by_rows(as_words(weights, depth))
-    groups, steps, _, columns = words.shape
-    pairs = words.reshape(groups, steps // 2, 2, 2, 2, columns)
-    sums = [abs(each.sum((2, 4), np.int16)).max(2) for each in _by_sign(pairs)]
-    over = np.maximum(*sums) > _LARGEST // 255
-    verdicts = []
-    for start, own in tile.across(columns):
-        is_over = np.repeat(over[..., start : start + own.width].any(-1), 2, axis=-1)
-        verdicts += [np.where(is_over, _Verdict.SAFE, _Verdict.SAFE_WITH_NEXT)] * own.vectors
-    return np.stack(verdicts, 1).ravel()
-
-
-def _by_rows(words: Array) -> Array:
-    """[..., steps, 4, columns], copied in that order, since numpy is slow on short inner axes."""
-    return np.ascontiguousarray(words.swapaxes(-1, -2))
-
-
-def _by_sign(weights: Array) -> Iterator[Array]:
-    return (extreme(weights, 0) for extreme in (np.maximum, np.minimum))
-
-
-def limits(weights: Array, depth: int) -> Array:
+def limits(weights: Array, depth: int, is_signed: bool) -> Array:
     """The most that `measure` may find, for weights of [groups, depth, columns].
 
-    For each two runs, it is a vector for them apart and one for them together.
+    It is [groups, level, first run, half of a word].
     """
-    words = as_words(weights, depth)
-    groups, _, columns, _ = words.shape
-    runs = _by_rows(words).reshape(groups, depth // MEASURED, 2, RUN, 2, 2, columns)
-    signs = (each.astype(np.int16) for each in _by_sign(runs))
-    squares = np.stack([(w * w).sum((3, 5), np.int32) for w in signs])
-    apart, together = squares.max((0, -1)), squares.sum(3, keepdims=True).max((0, -1))
-    largest = np.stack(np.broadcast_arrays(apart, together), 2).clip(1)
-    # `measure` finds at least half of each byte's square, but for 255, where it is 254/255 of that.
-    most = np.minimum(_LARGEST**2 * 127 // 255 // largest, _LARGEST - 1)
-    return np.repeat(most[..., None, :], RUN, -2).ravel()
+    words = np.ascontiguousarray(as_words(weights, depth).swapaxes(-1, -2))  # numpy is faster so
+    groups, steps, _, columns = words.shape
+    runs = words.reshape(groups, steps // RUN, RUN, 2, 2, columns)
+    # With unsigned data, positive and negative weights can only cancel.
+    parts = [runs] if is_signed else [extreme(runs, 0) for extreme in (np.maximum, np.minimum)]
+    squares = np.stack([np.square(w, dtype=np.int16).sum((2, 4), np.int32) for w in parts])
+    most = np.zeros((groups, LEVELS, steps // RUN, 2), np.int16)
+    for level in range(LEVELS):
+        largest = squares.max((0, -1), initial=1)
+        # `measure` finds at least 127/255 of each byte's square.
+        found = np.minimum(_LARGEST**2 * 127 // 255 // largest, _LARGEST - 1)
+        most[:, level, : found.shape[1] << level : 1 << level] = found
+        squares = squares[:, :, :-1:2] + squares[:, :, 1::2]
+    return most
 
 
-def _plus_neighbours(sums: Value, distance: int) -> Value:
-    return sums.intrinsic("sadd.sat", sums.shuffle([at ^ distance for at in range(sums.lanes)]))
+def _side_by_side(rows: Sequence[Value]) -> list[Value]:
+    """From each row's words of a run, each step's words of all rows. The last lanes repeat some."""
+    both = list(range(_LANES))
+    a, b, c, d = (rows[n].shuffle(both, rows[n + RUN if n + RUN < ROWS else n]) for n in range(RUN))
+
+    def woven(x: Value, y: Value, picks: tuple[int, ...]) -> list[Value]:
+        orders = ([at + half + n for at in (0, RUN) for n in picks] for half in (0, 2))
+        return [pinned(x.shuffle(order, y)) for order in orders]
+
+    upper, lower = (woven(x, y, (0, 8, 1, 9)) for x, y in ((a, b), (c, d)))
+    return [each for x, y in zip(upper, lower) for each in woven(x, y, (0, 1, 8, 9))]
 
 
-def _half_squares(row: Value) -> list[Value]:
-    """Each int16 gets the sum for its half of the words: over its run, and over both runs."""
-    halves = ((row.cast("uint16") + 1) >> 1).cast("uint8").at_most(127)
-    sums = _paired_products(row.bitcast("int32"), halves.bitcast("int32"))
-    apart = _plus_neighbours(_plus_neighbours(sums, 2), 4)
-    return [apart, _plus_neighbours(apart, 8)]
+def _saturated_sum(left: Value, right: Value) -> Value:
+    return left.intrinsic("sadd.sat", right)
+
+
+def _half_squares(sizes: Value) -> Value:
+    return _paired_products(sizes, ((sizes.cast("uint16") + 1) >> 1).cast("uint8").at_most(127))
+
+
+def _any(flags: Value) -> Value:
+    return _as_bits(flags).differs(0)
+
+
+def _as_bits(flags: Value) -> Value:
+    dtype = f"uint{flags.lanes}"
+    return flags.code.assign(dtype, 1, f"bitcast {flags} to i{flags.lanes}")
+
+
+class _Measure(Code):
+    def __init__(self, cpu: Cpu, is_signed: bool) -> None:
+        super().__init__(cpu, *("int64",) * 5, *("pointer",) * 5)
+        self.rows, self.runs, self.flip, self.zero, self.offset, source, *rest = self.parameters
+        self.is_signed, self.source = is_signed, Pointer(source, "uint8")
+        self.limits, self.records, self.strays, self.squares = (Pointer(p, "int32") for p in rest)
+        self.count = self.variable(0)
+        bytes_ = self.flip ^ 128 * is_signed, self.zero ^ 128, self.offset, self.constant(1)
+        self._flips, self._zeros, self._offsets, self._ones = (
+            each.cast("int8").splat(WORD * _LANES) for each in bytes_
+        )
+        largest = _LARGEST // (2 * self.offset).at_least(1)
+        self._largest_pairs = largest.cast("int16").splat(2 * _LANES)
+
+    def limit(self, index: Value) -> Value:
+        return (self.limits + index).load().splat(_LANES).bitcast("int16")
+
+    def write_tile(self, top: Value, records: Pointer) -> None:
+        lines = ((top + row).at_most(self.rows - 1) * self.runs for row in range(ROWS))
+        rows = [(self.source + line * RUN_BYTES).view("int32") for line in lines]
+        with self.loop(0, self.runs) as run:
+            words = _side_by_side([(row + run * RUN).load(RUN) for row in rows])
+            self._write_run(top, run, records + run * RECORD, words)
+
+    def _write_run(self, top: Value, run: Value, record: Pointer, words: list[Value]) -> None:
+        steps = sizes = [each.bitcast("uint8") ^ self._flips for each in words]
+        if self.is_signed:
+            steps = [each.cast("int8").intrinsic("ssub.sat", self._zeros) for each in steps]
+            sizes = [abs(each).cast("uint8") for each in steps]
+        squares = reduce(_saturated_sum, map(_half_squares, sizes))
+        is_over, starts = squares > self.limit(run), self.constant(0, "int16", 2 * _LANES)
+        if self.is_signed:
+            pairs = reduce(Value.at_least, (_paired_products(each, self._ones) for each in sizes))
+            is_cut = (reduce(Value.at_least, sizes) >= 127).cast("uint8").bitcast("int16")
+            is_over |= is_cut.differs(0) | (pairs > self._largest_pairs)
+            starts -= sum((_paired_products(self._offsets, each) for each in steps), starts)
+        places = [*(record + step * ROWS for step in range(RUN + 1)), self.squares + run * _LANES]
+        vectors = [each.bitcast("int32") for each in (*steps, starts, squares)]
+        for place, vector in zip(places, vectors):
+            place.store(vector)
+        with self.when(_any(is_over)):
+            is_stray = is_over.cast("int16").bitcast("int32").differs(0)
+            for place, vector in zip(places, vectors):
+                place.store(is_stray.select(0, vector))
+            self._add_strays(top, run, _as_bits(is_stray).cast("int64"))
+        (record + _LENGTH).store(self.constant(1))
+
+    def _add_strays(self, top: Value, run: Value, bits: Value) -> None:
+        """Every row is written, and the next overwrites one that is no stray."""
+        with self.loop(top, (top + ROWS).at_most(self.rows)) as row:
+            stray = self.strays + (self.count.value * STRAY + 1)
+            numbers = (self.source + (row * self.runs + run) * RUN_BYTES).load(RUN_BYTES)
+            stray.store(self.pack([row, run]))
+            (stray + 2).view("int16").store(split_bytes(numbers, self.flip, self.zero))
+            self.count.value += bits >> row - top & 1
+
+    def join_chains(self, records: Pointer) -> None:
+        """If two chains are safe together, then so was each."""
+        with self.loop(1, LEVELS) as level:
+            length = self.constant(1) << level
+            with self.loop(0, self.runs - length + 1, length) as run:
+                halves = run, run + (length >> 1)
+                places = [(self.squares + at * _LANES).view("int16") for at in halves]
+                squares = _saturated_sum(*(each.load(2 * _LANES) for each in places))
+                places[0].store(squares)
+                is_over = _any(squares > self.limit(level * self.runs + run))
+                first, second = (records + at * RECORD for at in halves)
+                own = (first + _LENGTH).load()
+                if self.is_signed:
+                    a, b = ((each + _STARTS).view("int16") for each in (first, second))
+                    a.store(a.load(2 * _LANES) + is_over.select(0, b.load(2 * _LANES)))
+                (first + _LENGTH).store(is_over.select(own, length.cast("int32")))
 
 
 @cache
-def measure(cpu: Cpu) -> Code:
-    """Writes a verdict on each run of each tile, and copies the rows as [tile, run, row, bytes].
-
-    It gives up and returns 0 if too many runs are unsafe.
-    """
-    code, lanes = Code(cpu, "int64", "int64", *("pointer",) * 4), MEASURED // 2
-    rows, depth, *pointers = code.parameters
-    source, allowed, target, verdicts = (Pointer(each, "uint8") for each in pointers)
-    runs, unsafe = depth // RUN_BYTES, code.variable(0)
-    with code.loop(0, rows, ROWS) as top:
-        starts = [source + (top + row).at_most(rows - 1) * depth for row in range(ROWS)]
-        with code.loop(0, runs, 2) as run:
-            most, k = [code.constant(0, "int16", lanes)] * 2, run * RUN_BYTES
-            for number, start in enumerate(starts):
-                row = (start + k).load(MEASURED)
-                most = list(map(Value.at_least, most, _half_squares(row)))
-                for at in (0, RUN_BYTES):
-                    place = target + (top * depth + (k + at) * ROWS + number * RUN_BYTES)
-                    place.store(row.shuffle(list(range(at, at + RUN_BYTES))))
-            bounds = ((allowed + (2 * k + at)).view("int16").load(lanes) for at in (0, MEASURED))
-            apart, together = ((a > b).cast("int16").bitcast("int32") for a, b in zip(most, bounds))
-            for index in range(2):
-                is_unsafe = apart.lane(index * RUN).differs(0)
-                safe = _Verdict.SAFE if index else together.lane(0).differs(0).cast("int64")
-                (verdicts + (top // ROWS * runs + run + index)).store(
-                    is_unsafe.select(_Verdict.UNSAFE, safe)
-                )
-                unsafe.value += is_unsafe.cast("int64")
-        with code.when(unsafe.value * _MOST_UNSAFE > (top // ROWS + 2) * runs):
+def measure(cpu: Cpu, is_signed: bool) -> Code:
+    """Writes the records and the strays. It gives up and returns 0 if these are not few."""
+    code = _Measure(cpu, is_signed)
+    with code.loop(0, code.rows, ROWS) as top:
+        records = code.records + top // ROWS * code.runs * RECORD
+        code.write_tile(top, records)
+        with code.when(code.count.value * FEW > (top + 2 * ROWS) * code.runs):
             code.leave(0)
+        code.join_chains(records)
+    code.strays.store(code.count.value)
     code.leave(1)
     return code
 
 
 class _ShortMultiplier(Multiplier):
-    """`extra` holds the verdicts. The int32 sums are in memory, and each run adds to them."""
-
-    def __init__(self, tile: Tile, run: int) -> None:
+    def __init__(self, tile: Tile, is_signed: bool) -> None:
         super().__init__(tile)
-        self._run, self.runs, lanes = run, self.steps >> run.bit_length() - 1, tile.cpu.lanes
+        self.is_signed, self.runs = is_signed, (self.steps + (RUN - 1)) >> 2
         self._prefetch = self.prefetcher(self.rows // ROWS * self.runs)
         # As a constant, it would take a register from the sums all along.
-        self._ones = self.pointer(self.stack("int32", lanes).as_integer(), "int32")
-        self._ones.store(self.constant(0x10001, "int32", lanes))
+        self._ones = self.pointer(self.stack("int32", tile.cpu.lanes).as_integer(), "int32")
+        self._ones.store(self.constant(0x10001, "int32", tile.cpu.lanes))
 
-    def each_run(self, grid: list[list[Pointer]], verdicts: Pointer, words: _Words) -> None:
-        """Sums one tile, whose places are the `grid`."""
-        places, done = [place for row in grid for place in row], self.variable(0)
-        for place, start in zip(places, self.tile.load(self.starts) * len(grid)):
-            place.store(start)
+    def sum_tile(self, grid: list[list[Pointer]], records: Pointer, row: Int) -> None:
+        """The int32 sums are in the places of the `grid`, and each chain adds to them."""
+        places, lanes = [place for own in grid for place in own], self.cpu.lanes
+        zeros, run = self.constant(0, "int32", lanes), self.variable(0)
+        for place in places:
+            place.store(zeros)
         with self.forever() as end:
-            run = done.value
-            verdict, done.value = (verdicts + run).load(), run + 1
-            with self.block() as added:
-                if self._run > 1:
-                    with self.when(verdict.equals(_Verdict.UNSAFE)):
-                        self._add_unsafe(places, words, run)
-                        self.jump(added)
-                zero = self.constant(0, "int16", 2 * self.cpu.lanes)
-                sums = [self.variable(zero) for _ in places]
-                self._add_run(sums, words, run)
-                with self.when(verdict.equals(_Verdict.SAFE_WITH_NEXT)):
-                    self._add_run(sums, words, run + 1)
-                    done.value = run + 2
-                self._widen(places, (total.value for total in sums))
-            with self.when(done.value >= self.runs):
+            first = records + run.value * RECORD
+            beyond = run.value + (first + _LENGTH).load().cast("int64")
+            starts = (
+                self._words(first + row, RUN, len(grid)) if self.is_signed else [zeros] * len(grid)
+            )
+            sums = [self.variable(each.bitcast("int16")) for each in starts for _ in grid[0]]
+            self._add_run(sums, first + row, run.value)
+            with self.loop(run.value + 1, beyond) as later:
+                self._add_run(sums, records + later * RECORD + row, later)
+            run.value = beyond
+            ones = self._ones.load(lanes)
+            for place, pairs in zip(places, sums):
+                place.store(self.tile.dot.multiply_add(pairs.value, ones, place.load(lanes)))
+            with self.when(beyond >= self.runs):
                 self.jump(end)
 
-    def _products(self, words: list[Pointer], step: Int, weights: list[Value]) -> Iterator[Value]:
-        for row in words:
-            word = (row + step).load().splat(self.cpu.lanes)
-            yield from (_paired_products(word, vector) for vector in weights)
+    def _words(self, record: Pointer, step: int, rows: int) -> Iterator[Value]:
+        return ((record + (step * ROWS + n)).load().splat(self.cpu.lanes) for n in range(rows))
 
-    def _weights(self, run: Value, step: Int) -> list[Value]:
-        width = self.tile.width
-        return self.tile.load(self.weights + run * (self._run * width) + step * width)
-
-    def _add_run(self, sums: list[Variable], words: _Words, run: Value) -> None:
-        rows = words(run)
-        for step in range(self._run):
-            for total, each in zip(sums, self._products(rows, step, self._weights(run, step))):
-                total.value = pinned(total.value + each)
+    def _add_run(self, sums: list[Variable], record: Pointer, run: Value) -> None:
+        tile, rows = self.tile, len(sums) // self.tile.vectors
+        for step in range(RUN):
+            weights = tile.load(self.weights + run * (RUN * tile.width) + step * tile.width)
+            pairs = ((word, each) for word in self._words(record, step, rows) for each in weights)
+            for total, pair in zip(sums, pairs):
+                products = _paired_products(*(pair[::-1] if self.is_signed else pair))
+                total.value = pinned(total.value + products)
         self._prefetch()
 
-    def _add_unsafe(self, places: list[Pointer], words: _Words, run: Value) -> None:
-        sums = [self.variable(place.load(self.cpu.lanes)) for place in places]
-        with self.loop(0, 2 * self._run) as half:
-            mask = self.constant(0x00FF00FF, "int32") << (half & 1).cast("int32") * 8
-            weights = [each & mask for each in self._weights(run, half >> 1)]
-            for total, pairs in zip(sums, self._products(words(run), half >> 1, weights)):
-                total.value = pinned(
-                    self._plus(total.value, pairs, self._ones.load(self.cpu.lanes))
-                )
-        for place, total in zip(places, sums):
-            place.store(total.value)
-
-    def _widen(self, places: list[Pointer], sums: Iterable[Value]) -> None:
-        ones = self._ones.load(self.cpu.lanes)
-        for place, pairs in zip(places, sums):
-            place.store(self._plus(place.load(ones.lanes), pairs, ones))
-
-    def _plus(self, total: Value, pairs: Value, ones: Value) -> Value:
-        return dots.pair_dot(self.cpu).multiply_add(pairs, ones, total)
+    def add_strays(self) -> None:
+        tile, lanes = self.tile, self.cpu.lanes
+        with self.loop(0, self.extra.load().cast("int64")) as number:
+            stray = self.extra + (number * STRAY + 1)
+            row, run = ((stray + n).load().cast("int64") for n in range(2))
+            (places,) = self.places(row, 1)
+            sums = [place.load(lanes) for place in places]
+            for step in range(RUN):
+                for part, vectors in enumerate(self.split_step(run * RUN + step)):
+                    word = (stray + (2 + 2 * step + part)).load().splat(lanes)
+                    sums = [tile.dot.multiply_add(word, *each) for each in zip(vectors, sums)]
+            for place, total in zip(places, sums):
+                place.store(total)
 
 
 @cache
-def multiply_measured(tile: Tile) -> Code:
-    """For the rows and the verdicts that `measure` leaves."""
-    code = _ShortMultiplier(tile, RUN)
+def multiply_measured(tile: Tile, is_signed: bool) -> Code:
+    """`left` holds the records, and `extra` the strays. The sums start from 0."""
+    code = _ShortMultiplier(tile, is_signed)
     for top, grid in code.tiles(ROWS, 1):
-        left = code.left + (top // ROWS * ROWS * code.steps + top % ROWS * RUN)
-        rows = [left + row * RUN for row in range(len(grid))]
-        verdicts = code.extra.view("uint8") + top // ROWS * code.runs
-        code.each_run(grid, verdicts, partial(_moved, rows, ROWS * RUN))
+        records = code.left + top // ROWS * code.runs * RECORD
+        code.sum_tile(grid, records, top % ROWS if len(grid) == 1 else 0)
+    code.add_strays()
     return code
-
-
-@cache
-def multiply_paired(tile: Tile) -> Code:
-    """For plain rows, and `verdicts_on_steps`."""
-    code = _ShortMultiplier(tile, 1)
-    for top, grid in code.tiles(ROWS, 1):
-        rows = [code.left + (top + row) * code.steps for row in range(len(grid))]
-        code.each_run(grid, code.extra.view("uint8"), partial(_moved, rows, 1))
-    return code
-
-
-def _moved(rows: list[Pointer], stride: int, run: Value) -> list[Pointer]:
-    return [row + run * stride for row in rows]
