@@ -43,12 +43,12 @@ class Program(Plans):
         super().__init__(kernels or {}, watch)
         self.module = module
 
+    @np.errstate(all="ignore")
     def run(
         self, function: FuncOp, values: Sequence[Any], sizes: Mapping[str, int]
     ) -> Sequence[Any]:
         """Run a function on checked arguments. The results may share memory with anything."""
-        with np.errstate(all="ignore"):
-            return reusing_memory(execute, *self.plan(function).enter(values, dict(sizes)))
+        return reusing_memory(execute, *self.plan(function).enter(values, dict(sizes)))
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """A plain call: the model's own inputs and outputs, from the initial states."""
@@ -70,17 +70,21 @@ class Program(Plans):
 
 
 @cache
-def _is_plain(kind: type[OpDef]) -> bool:
+def _is_our_elementwise(kind: type[OpDef]) -> bool:
     return issubclass(kind, Elementwise) and kind.has_compute and not kind.is_foreign
 
 
 @plan_step.register
 def _tensor_op(op: TensorOp, plan: FunctionPlan) -> Run:
-    operands, results, evaluate = plan.fetch(op.args), plan.slots(op.results), None
+    operands, results = plan.fetch(op.args), plan.slots(op.results)
+    is_plain = _is_our_elementwise(op.definition) and not (
+        op.properties and (op.mentioned_symbols or op.runtime_operands)
+    )
+    evaluate = None if is_plain else op.evaluator()  # a plain op needs it only to fail
 
     def run(frame: Frame) -> None:
         nonlocal evaluate
-        evaluate = evaluate or op.evaluator()  # not before, as the ways below seldom need it
+        evaluate = evaluate or op.evaluator()
         try:
             store(frame, results, evaluate(operands(frame), frame[SIZES]))
         except Error as error:
@@ -94,9 +98,7 @@ def _tensor_op(op: TensorOp, plan: FunctionPlan) -> Run:
 
         return run_watched
 
-    if not _is_plain(op.definition) or (
-        op.properties and (op.mentioned_symbols or op.runtime_operands)
-    ):
+    if not is_plain:
         return run
     (result,), declared = results, tensor_type(*op.results)
     compute = overwriting(op, declared) or op.spec.compute

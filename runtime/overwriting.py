@@ -5,12 +5,13 @@ from functools import cache
 
 import numpy as np
 
+from xrelay.dialects import dims
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops.matmul import Dense, Matmul
-from xrelay.dialects.ops.temporaries import out_like
+from xrelay.dialects.ops.temporaries import REUSED_BYTES, out_like
 
 _UFUNCS = {
     ops.Add: np.add,
@@ -36,7 +37,8 @@ def overwriting(op: TensorOp, result: TensorType) -> Callable[..., Array] | None
             is_new = isinstance(maker, TensorOp) and maker.definition in _ALLOCATING
             if is_new and maker.parent is op.parent and value.has_one_use():
                 return _in_place(ufunc, index)
-    return None if alike is None else _beside(ufunc, alike)
+    is_left_to_numpy = dims.is_static(result.shape) and result.nbytes not in REUSED_BYTES
+    return None if alike is None or is_left_to_numpy else _beside(ufunc, alike)
 
 
 @cache

@@ -60,10 +60,9 @@ class MatrixProduct(OpDef, fusion=Fusion.ANCHOR):
         return TensorType(shape, product_dtype(self.out_dtype, data, weight))
 
     def compute(self, data: Array, weight: Array) -> Array:
-        a, b = (
-            accumulator(x.swapaxes(-1, -2) if swap and x.ndim > 1 else x)
-            for x, swap in zip((data, weight), self.transposes)
-        )
+        swaps_a, swaps_b = self.transposes
+        a = accumulator(data.swapaxes(-1, -2) if swaps_a and data.ndim > 1 else data)
+        b = accumulator(weight.swapaxes(-1, -2) if swaps_b and weight.ndim > 1 else weight)
         if b.ndim == 2 and a.ndim > 2:  # one BLAS call for the whole batch
             rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
             return from_accumulator(sums.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1]), data)

@@ -1,6 +1,7 @@
 """Reductions over axes."""
 
 import math
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,12 @@ from xrelay.dialects.layouts import Axes, Relayout, moved_axis, without_axes
 from xrelay.dialects.ops import sums
 
 
+@lru_cache(maxsize=256)
+def _reduced_axes(axis: tuple[Dim, ...], exclude: bool, rank: int) -> tuple[int, ...]:
+    named = normalize_axes(axis, rank)
+    return tuple(a for a in range(rank) if not named or (a in named) != exclude)
+
+
 class Reduction(OpDef, fusion=Fusion.REDUCE):
     """No `axis`, or an empty one, means all. `exclude` reduces the axes that are not named."""
 
@@ -39,8 +46,7 @@ class Reduction(OpDef, fusion=Fusion.REDUCE):
 
     def axes(self, rank: int) -> tuple[int, ...]:
         """The reduced axes, in order."""
-        named = normalize_axes(self.axis or (), rank)
-        return tuple(a for a in range(rank) if not named or (a in named) != self.exclude)
+        return _reduced_axes(self.axis or (), self.exclude, rank)
 
     def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
         if self.axis and not dims.is_static(self.axis):

@@ -9,6 +9,8 @@ from xrelay.dialects.ops import temporaries
 
 LONGEST_RUN = 256
 """At the very worst, a float32 sum of so many terms loses 1.5e-5 of the sum of their magnitudes."""
+_SMALL = 1024
+"""An operand of fewer elements is not worth the search for memory."""
 _LONGEST_FOR_BLAS = 8192
 """BLAS cuts a product into runs itself, but adds up their totals in float32."""
 
@@ -32,7 +34,7 @@ def total(array: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     depth = a.shape[-1]
     if a.dtype != np.float32 or depth <= _LONGEST_FOR_BLAS:
-        return np.matmul(a, b, out=_room_for_product(a, b))
+        return a @ b if a.size < _SMALL else np.matmul(a, b, out=_room_for_product(a, b))
     runs = (slice(start, start + LONGEST_RUN) for start in range(0, depth, LONGEST_RUN))
     parts = (a[..., run] @ (b[..., run, :] if b.ndim > 1 else b[run]) for run in runs)
     return np.asarray(sum(parts, np.float64(0)), np.float32)

@@ -1,5 +1,7 @@
 """A run uses the memory of dead arrays again, and never that of live ones."""
 
+import weakref
+
 import numpy as np
 
 import xrelay
@@ -19,6 +21,15 @@ def test_memory_is_free_when_its_last_view_dies():
         assert empty((128, 512), FLOAT).ctypes.data == address
 
     reusing_memory(run)
+
+
+def test_little_memory_waits_for_the_next_run():
+    def run():
+        arrays = [empty((n, 1000), FLOAT) for n in range(500, 530)]
+        return [weakref.ref(each.base.base.obj) for each in arrays]
+
+    kept = [each() for each in reusing_memory(run)]
+    assert 0 < sum(each.nbytes for each in kept if each is not None) <= 8 << 20
 
 
 def test_views_and_results_outlive_later_ops_and_runs():
