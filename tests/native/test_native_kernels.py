@@ -171,6 +171,18 @@ def test_attention_is_one_kernel(cpu, spelling):
     assert families(exe) == [*for_few_queries, "attention"]
 
 
+def test_layers_of_attention_share_a_copy_of_a_bias_whose_heads_are_innermost():
+    def program(x, bias):
+        for _ in range(2):
+            scores = x @ relay.transpose(x, (0, 2, 1)) + relay.transpose(bias, (2, 0, 1))
+            x = relay.nn.softmax(scores) @ x
+        return x
+
+    module = trace(program, (3, "n", 16), ("n", "n", 3))
+    exe = check(module, *([floats(3, n, 16), floats(n, n, 3)] for n in (0, 1, 49)))
+    assert families(exe) == ["copy", "attention", "attention"]
+
+
 def test_broadcasting_that_is_decided_at_run_time(cpu):
     module = trace(lambda a, b: relay.exp(a) * b + a, ("n", "m"), ("p", "q"))
     shapes = [(5, 37), (1, 37), (5, 1), (1, 1)]

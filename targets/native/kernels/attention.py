@@ -6,11 +6,12 @@ by the values. Since rows are whole, masks of `-inf` and NaN behave as they do u
 A few queries do not repay the packing, and go to `few_queries.py`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from xrelay.dialects import dims
-from xrelay.dialects.dims import Dim
+from xrelay.dialects.dims import Dim, Shape
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import deferred_shapes, pieces
@@ -18,14 +19,15 @@ from xrelay.targets.native.kernels.few_queries import FewQueries, Operands, few_
 from xrelay.targets.native.kernels.matmul import Product
 from xrelay.targets.native.kernels.rows import Passes, RowGroup
 from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, row_tiles
-from xrelay.targets.native.llvm.values import Int, Pointer
-from xrelay.targets.native.nodes import Buffer, Load
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.nodes import Buffer, Load, Node
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.tensors import Assignment, Tensor, typical
+from xrelay.targets.native.tensors import Assignment, Space, Tensor, typical
 
 _LONGEST_PREFETCH = 128
-_TILES_AT_ONCE = 4
+_ROWS_AHEAD = 16
+_TILES_AT_ONCE = 8
 _KEYS_PER_TILE = 192
 """With many keys, several tiles of queries share each panel while it is in a near cache."""
 _LEAST_BLOCK = 48
@@ -42,7 +44,7 @@ class Queries(NamedTuple):
 def choose_queries(heads: Number, rows: Number, keys: Number, threads: Number) -> Queries:
     wanted = (heads % threads).equals(0).select(1, (4 * threads).ceildiv(heads))
     block = rows.ceildiv(wanted.at_most(rows // _LEAST_BLOCK))
-    tiles = (keys // _KEYS_PER_TILE).at_least(1).at_most(_TILES_AT_ONCE)
+    tiles = (keys // _KEYS_PER_TILE).at_least(2).at_most(_TILES_AT_ONCE)
     return Queries(heads * rows.ceildiv(block), rows.ceildiv(block), block, tiles)
 
 
@@ -58,14 +60,15 @@ class FusedAttention(Product):
             return
         read, scores = found
         plan.fill(*passes.space.roots, but=[*passes.results, read.buffer])
+        passes.space = _along_keys(plan, passes.space, read)
         operands = _operands(scores, read, passes, self.right)
         parts = (*operands.keys, *operands.values)
         plan.fill(operands.queries.node, *(each.tensor.node for each in parts))
-        epilogue, few = Epilogue(plan, work, result), few_rows(operands)
-        if few != 0:
-            FewQueries(plan, operands, few).emit(epilogue)
+        if (few := few_rows(operands)) != 0:
+            FewQueries(plan, operands, few).emit(Epilogue(plan, work, result))
         if (many := self.left.shape[-2] - few) != 0:
-            _emit(plan, operands, many, epilogue)
+            epilogue = Epilogue(plan, work, result, outer=work.rank - 2)
+            _emit(plan, operands, many, epilogue, work.shape[:-2])
 
     def _scores(self, passes: Passes) -> tuple[Load, Product] | None:
         reads = nodes.loads(*passes.space.roots)
@@ -83,6 +86,16 @@ class FusedAttention(Product):
         return None
 
 
+def _along_keys(plan: Plan, space: Space, scores: Load) -> Space:
+    """With dense copies of the masks and biases in which a query's elements lie apart."""
+    copies: dict[Node, Node] = {}
+    for load in nodes.loads(*space.roots):
+        if load.is_strided and load.buffer.producer is None and typical(load.index.strides[-1]) > 1:
+            shape = tuple(dim if axis in load.axes else 1 for axis, dim in enumerate(space.shape))
+            copies[load] = plan.dense(Tensor.of(shape, load)).node
+    return space.substitute(copies) if copies else space
+
+
 def _operands(scores: Product, read: Load, passes: Passes, values: Tensor) -> Operands:
     """Heads that were repeated for a group of queries get the group as an axis of its own."""
     tensors, batch = [scores.left, scores.right.swapped(), values], scores.shape[:-2]
@@ -98,12 +111,18 @@ def _operands(scores: Product, read: Load, passes: Passes, values: Tensor) -> Op
     return Operands(queries, pieces(keys, axis), pieces(values, axis), read, passes)
 
 
+def _prefetch_row(kernel: Kernel, tensor: Tensor, position: Sequence[Int]) -> None:
+    kernel.prefetch(tensor, [*position, 0], min(typical(tensor.shape[-1]), _LONGEST_PREFETCH))
+
+
 def _pack_keys(kernel: Kernel, tile: RegisterTile, keys: Tensor, batch: list[Int]) -> Pointer:
     *_, count, depth = keys.shape
     panels = kernel.scratch(
         tile.dtype, tile.panels(count) * tile.width * depth + tile.panel_room(0)
     )
     with kernel.loop(0, kernel.size(count), tile.width) as key:
+        with kernel.loop(key + tile.width, key + 2 * tile.width) as later:
+            _prefetch_row(kernel, keys, [*batch, later])
         tile.pack(kernel, keys.swapped(), batch, key, panels + key * kernel.size(depth))
     return panels
 
@@ -115,10 +134,17 @@ def _pack_values(
     panels = kernel.scratch(
         tile.dtype, tile.panels(columns) * tile.width * keys + tile.panel_room(0)
     )
-    with kernel.loop(0, size(columns), tile.width) as column:
-        for start, values in operands.values:
-            panel = panels + (column * size(keys) + size(start) * tile.width)
-            tile.pack(kernel, values, batch, column, panel)
+    for start, values in operands.values:
+        first = panels + size(start) * tile.width
+        if values.is_column_major:
+            with kernel.loop(0, size(columns), tile.width) as column:
+                tile.pack(kernel, values, batch, column, first + column * size(keys))
+            continue
+        with kernel.loop(0, size(values.shape[-2])) as key:
+            _prefetch_row(kernel, values, [*batch, key + _ROWS_AHEAD])
+            with kernel.loop(0, size(columns), tile.width) as column:
+                row = first + (column * size(keys) + key * tile.width)
+                tile.pack_row(kernel, values, [*batch, key], column, row)
     return panels
 
 
@@ -127,13 +153,15 @@ def _room(tile: RegisterTile, columns: Dim) -> Dim:
     return dims.ceildiv(columns, 4 * tile.width) * 4 * tile.width + 2 * tile.cpu.lanes
 
 
-def _emit(plan: Plan, operands: Operands, rows: Dim, epilogue: Epilogue) -> None:
-    """`rows` are the queries of a head, or 0 where other kernels take them."""
+def _emit(plan: Plan, operands: Operands, rows: Dim, epilogue: Epilogue, outer: Shape) -> None:
+    """`rows` are the queries of a head, or 0 where other kernels take them.
+
+    `outer` is the shape of the heads as the epilogue has them.
+    """
     queries, passes, dtype = operands.queries, operands.passes, operands.queries.dtype
     (*batch, _, depth), keys, columns = queries.shape, operands.length, operands.columns
     first, second = (RegisterTile.fitting(plan.cpu, dtype, n) for n in (keys, columns))
-    tile_rows, heads = min(first.rows, second.rows), dims.product(batch)
-    height = _TILES_AT_ONCE * tile_rows
+    first, heads, height = first.for_depth(depth), dims.product(batch), _TILES_AT_ONCE * second.rows
     tasks, *blocks = plan.choose(choose_queries, heads, rows, keys, plan.threads)
 
     kernel = AnyShapeKernel(plan.cpu)
@@ -148,39 +176,37 @@ def _emit(plan: Plan, operands: Operands, rows: Dim, epilogue: Epilogue) -> None
     query_stride, stride = size(_room(first, depth)), size(score_room)
     query_rows = kernel.scratch(dtype, height * _room(first, depth))
     score_rows = kernel.scratch(dtype, height * score_room)
-    sums = kernel.stack(dtype, second.rows * second.width), second.width
+    sums = kernel.scratch(dtype, height * second.width), second.width
+    epilogue = epilogue.within(kernel.unravel(head, outer))
 
-    with row_tiles(kernel, top, bottom, tiles * tile_rows) as (_, row, taken):
-        epilogue.prefetch(
-            kernel, head * size(rows) + row, taken, 0, min(typical(columns), _LONGEST_PREFETCH)
-        )
+    with row_tiles(kernel, top, bottom, second.rows, tiles) as (_, row, taken):
+
+        def fetch(offset: Value) -> None:
+            """The rows of a head are far apart, and often in another core's cache."""
+            at = row + offset
+            epilogue.prefetch(kernel, at, 1, 0, min(typical(columns), _LONGEST_PREFETCH))
+            choices = zip([*position, at + taken], [*following, at + taken - bottom])
+            _prefetch_row(kernel, queries, [(at + taken < bottom).select(*e) for e in choices])
+            for pieces_of in (operands.keys, operands.values):
+                _prefetch_row(kernel, pieces_of[-1].tensor, [*following, at])
+
         with kernel.loop(0, taken) as offset:
-            # The rows of a head are far apart, and often in another core's cache.
-            for each in (queries, operands.keys[-1].tensor, operands.values[-1].tensor):
-                count = min(typical(each.shape[-1]), _LONGEST_PREFETCH)
-                kernel.prefetch(each, [*following, row + offset, 0], count)
-            start = Cursor(kernel, [*position, row + offset, 0])
-            for cursor in start.sweep(queries.roots, queries.rank - 1, depth, first.lanes):
+            start, lanes = Cursor(kernel, [*position, row + offset, 0]), kernel.width(depth, 4)
+            for cursor in start.sweep(queries.roots, queries.rank - 1, depth, lanes):
                 place = query_rows + (offset * query_stride + cursor.position[-1])
                 place.store(cursor.vector(queries.node))
         for piece, panels in zip(operands.keys, key_panels):
-            with (
-                kernel.loop(0, size(piece.tensor.shape[-2]), first.width) as key,
-                row_tiles(kernel, 0, taken, first.rows) as (_, offset, count),
-            ):
-                left = query_rows + offset * query_stride, query_stride
-                out = score_rows + (offset * stride + key + size(piece.start)), stride
-                first.multiply(kernel, count, depth, left, panels + key * size(depth), out)
-        group = RowGroup(taken, height, lambda offset: [*position, row + offset])
+            with kernel.loop(0, size(piece.tensor.shape[-2]), first.width) as key:
+                left = query_rows, query_stride
+                out = score_rows + (key + size(piece.start)), stride
+                first.multiply(kernel, taken, depth, left, panels + key * size(depth), out)
+        group = RowGroup(taken, height, lambda offset: [*position, row + offset], fetch)
         for offset, cursor in passes.along(kernel, group, {operands.read: (score_rows, stride)}):
             place = score_rows + (offset * stride + cursor.position[-1])
             place.store(cursor.vector(passes.last[0]))
-        with (
-            kernel.loop(0, size(columns), second.width) as column,
-            row_tiles(kernel, 0, taken, second.rows) as (_, offset, count),
-        ):
-            left, panel = (score_rows + offset * stride, stride), value_panels + column * size(keys)
-            second.multiply(kernel, count, keys, left, panel, sums)
-            number = head * size(rows) + row + offset
-            epilogue.apply(kernel, number, count, column, second.width, sums)
+        with kernel.loop(0, size(columns), second.width) as column:
+            panel = value_panels + column * size(keys)
+            # With nothing to prefetch, it still shares the micro-kernel of other products.
+            second.multiply(kernel, taken, keys, (score_rows, stride), panel, sums, (panel, 0))
+            epilogue.apply(kernel, row, taken, column, second.width, sums)
     plan.launch(kernel, tasks, "attention", 2 * heads * rows * keys * (depth + columns))

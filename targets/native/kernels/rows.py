@@ -74,6 +74,8 @@ class RowGroup(NamedTuple):
     most: int
     position: Callable[[Value], Sequence[Int]]
     """From a row's number in the group."""
+    meanwhile: Callable[[Value], None] | None = None
+    """Runs for each row in the costliest pass, which hides what it waits for."""
 
 
 Lines = tuple[Pointer, Int]
@@ -162,6 +164,13 @@ class Passes:
             return Cursor(kernel, position, known=known, rows=rows)
 
         bodies = [body for _, body, _ in self.reductions] + [self.last[0]]
+        costliest = max(bodies[:-1] or bodies, key=nodes.total_cost)
+
+        def start_of_pass(body: Node, offset: Value) -> Cursor:
+            if group.meanwhile and body is costliest:
+                group.meanwhile(offset)
+            return start_of(offset)
+
         for number, (fold, body, read) in enumerate(self.reductions):
             saved = self._save(kernel, body, bodies[number + 1 :], lines, group.most, lanes)
             results = kernel.stack(body.dtype, group.most)
@@ -170,7 +179,7 @@ class Passes:
                     kernel, fold, kernel.constant(fold.identity, body.dtype, lanes), steps
                 )
                 (total,) = sums.running
-                for cursor in self._sweep(start_of(offset), body, lanes):
+                for cursor in self._sweep(start_of_pass(body, offset), body, lanes):
                     value, mask = cursor.vector(body), cursor.mask
                     value = value if mask is None else mask.select(value, fold.identity)
                     total.value = fold.combine(total.value, value)
@@ -182,7 +191,7 @@ class Passes:
             lines = {n: at for n, at in lines.items() if at[0] not in overwritten} | saved
             totals[read] = results
         with kernel.loop(0, group.rows) as offset:
-            start = start_of(offset)
+            start = start_of_pass(self.last[0], offset)
             for cursor in self._sweep(start, self.last[0], lanes) if spans_rows else [start]:
                 yield offset, cursor
 

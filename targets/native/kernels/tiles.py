@@ -1,9 +1,9 @@
 """What contractions share: the register tile, panels of the right operand, and the epilogue."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from xrelay.dialects import dims
@@ -31,8 +31,11 @@ from xrelay.targets.native.tensors import Assignment, Tensor
 
 Strided = tuple[Pointer, Int]
 """The first of some rows, and their stride."""
+Sums = list[list[Variable]]
+"""The vectors of each row of a tile."""
 _AHEAD = 8
 """The target is fetched so many rows before it is written."""
+_SHALLOW = 64
 _TOGETHER = 4
 """So many vectors are finished as one, so that their long chains of instructions interleave."""
 _STRIDED = "pointer", "int64"
@@ -69,6 +72,11 @@ class RegisterTile:
             cpu, dtype, 6 if vectors == cpu.registers // 8 else MOST_TILE_ROWS, vectors
         )
 
+    def for_depth(self, depth: Dim) -> "RegisterTile":
+        """Zen 3 hides the stores of eight sums behind the next tile's work, but not of twelve."""
+        is_shallow = dims.proves_le(depth, _SHALLOW) and self.cpu.name == "znver3"
+        return replace(self, rows=8 // self.vectors) if is_shallow else self
+
     @property
     def itemsize(self) -> int:
         return numpy_dtype(self.dtype).itemsize
@@ -104,27 +112,51 @@ class RegisterTile:
 
     def registers(
         self, code: Code, count: Value, out: Pointer, stride: Int, adds: Value
-    ) -> Iterator[list[list[Variable]]]:
+    ) -> Iterator[Sums]:
         """Yields sums that start at zero, for each `count` of rows that there may be.
 
         The function then writes them to `out`, or adds them unless `adds` is 0, and returns.
         """
-        zero = code.constant(0, self.dtype, self.lanes)
         for rows in range(self.rows, 0, -1):
             with code.when(count.equals(rows)):
-                sums = [[code.variable(zero) for _ in range(self.vectors)] for _ in range(rows)]
-                yield sums
-                places = [
-                    (total, out + (stride * row + vector * self.lanes))
-                    for row, totals in enumerate(sums)
-                    for vector, total in enumerate(totals)
-                ]
-                with code.when(adds.differs(0)):
-                    for total, place in places:
-                        total.value += place.load(self.lanes)
-                for total, place in places:
-                    place.store(total.value)
+                with self.summing(code, rows, (out, stride), adds) as sums:
+                    yield sums
                 code.leave()
+
+    def tiles(self, code: Code, count: Value) -> Iterator[tuple[Value, int]]:
+        """Loops over `count` rows, and then returns. Yields the first row, for each height of tile.
+
+        Full tiles come first, then those that are a row short, so that no tile is very low.
+        """
+        top, short = code.variable(0), (count + (self.rows - 1)) // self.rows * self.rows - count
+        for rows in range(self.rows, 0, -1):
+            end = count - short * (rows - 1) if rows == self.rows else count
+            with code.forever() as done:
+                with code.when(top.value + rows > end):
+                    code.jump(done)
+                yield top.value, rows
+                top.value += rows
+                if rows < self.rows - 1:
+                    code.leave()
+            with code.when(top.value.equals(count)):
+                code.leave()
+
+    @contextmanager
+    def summing(self, code: Code, rows: int, out: Strided, adds: Value) -> Iterator[Sums]:
+        """Sums that start at zero. They are then written to `out`, or added unless `adds` is 0."""
+        zero, (first, stride) = code.constant(0, self.dtype, self.lanes), out
+        sums = [[code.variable(zero) for _ in range(self.vectors)] for _ in range(rows)]
+        yield sums
+        places = [
+            (total, first + (stride * row + vector * self.lanes))
+            for row, totals in enumerate(sums)
+            for vector, total in enumerate(totals)
+        ]
+        with code.when(adds.differs(0)):
+            for total, place in places:
+                total.value += place.load(self.lanes)
+        for total, place in places:
+            place.store(total.value)
 
     def accumulate(
         self,
@@ -178,9 +210,9 @@ class RegisterTile:
         ahead: Strided | None = None,
         piece: tuple[Int, Int] | None = None,
     ) -> None:
-        """`out = left @ panel`, where each pair is a pointer and the stride of its rows.
+        """`out = left @ panel`, for any number of rows. Each pair is a pointer and their stride.
 
-        `ahead` is memory to prefetch meanwhile: its start, and its bytes for each step of depth.
+        `ahead` is memory to prefetch meanwhile: its start, and its bytes for each step of a tile.
         A `piece` is the first step and the number of steps, if the call takes only part of the
         depth. The operands then start at that step, and `out` holds the sums of the earlier ones.
         """
@@ -192,12 +224,10 @@ class RegisterTile:
         elif isinstance(depth, int) and depth <= LONGEST_IN_FLOAT32:  # spares a call and a division
             run = kernel.argument(ceildiv(depth, ceildiv(depth, self.longest_run)))
             with kernel.loop(0, steps, run) as k:
-                later = _after(k, self.width, left, panel, out, ahead or (panel, 0))
+                later = _after(k, self, rows, left, panel, out, ahead or (panel, 0))
                 kernel.call(function, rows, (steps - k).at_most(run), *later, k + done)
         else:
-            runs = kernel.argument(
-                _in_runs(self.cpu, self.width, self.longest_run, self.panel_dtype)
-            )
+            runs = kernel.argument(_in_runs(self))
             kernel.call(runs, function, rows, steps, *strided, done)
 
     # Panels
@@ -267,50 +297,68 @@ class RegisterTile:
 
 @cache
 def micro_kernel(tile: RegisterTile, prefetches: bool) -> Code:
-    """One function for all products, with a loop for each number of rows."""
+    """One function for all products, with a loop for each height of tile."""
     code = Code(tile.cpu, *_MULTIPLY_PARAMETERS)
     count, depth, left, left_stride, panel, out, out_stride, ahead, ahead_bytes, adds = (
         code.parameters
     )
     each_step = tile.prefetcher(code, Pointer(ahead, "int8"), ahead_bytes) if prefetches else None
-    for sums in tile.registers(code, count, Pointer(out, tile.dtype), out_stride, adds):
-        starts = [Pointer(left, tile.dtype) + left_stride * row for row in range(len(sums))]
-        tile.accumulate(code, sums, starts, Pointer(panel, tile.panel_dtype), depth, each_step)
+    for top, rows in tile.tiles(code, count):
+        first, target = Pointer(left, tile.dtype) + top * left_stride, Pointer(out, tile.dtype)
+        with tile.summing(code, rows, (target + top * out_stride, out_stride), adds) as sums:
+            starts = [first + left_stride * row for row in range(rows)]
+            tile.accumulate(code, sums, starts, Pointer(panel, tile.panel_dtype), depth, each_step)
     return code
 
 
 def _after(
-    steps: Value, width: int, left: Strided, panel: Pointer, out: Strided, ahead: Strided
+    steps: Value,
+    tile: RegisterTile,
+    rows: Int,
+    left: Strided,
+    panel: Pointer,
+    out: Strided,
+    ahead: Strided,
 ) -> list[Pointer | Int]:
     """A micro-kernel's operands, so many steps further on."""
-    fetched = ahead[0].view("int8") + steps * ahead[1]
-    return [left[0] + steps, left[1], panel + steps * width, *out, fetched, ahead[1]]
+    fetched = ahead[0].view("int8") + steps * ahead[1] * ((rows + (tile.rows - 1)) // tile.rows)
+    return [left[0] + steps, left[1], panel + steps * tile.width, *out, fetched, ahead[1]]
 
 
 @cache
-def _in_runs(cpu: Cpu, width: int, longest: int, panel_dtype: str) -> Code:
+def _in_runs(tile: RegisterTile) -> Code:
     """Takes a float32 micro-kernel and its arguments, and calls it for each run of the depth."""
-    code = Code(cpu, "int64", *_MULTIPLY_PARAMETERS)
+    code = Code(tile.cpu, "int64", *_MULTIPLY_PARAMETERS)
     multiply, count, depth, *_, done = given = code.parameters
-    left, out, ahead = ((Pointer(given[at], "float32"), given[at + 1]) for at in (3, 6, 8))
-    sums, run = TileRuns(code, count, width, out, done, depth), equal_run(depth, longest)
-    with code.loop(0, depth.at_least(1), run) as k, sums.adding() as adds:
-        later = _after(k, width, left, Pointer(given[5], panel_dtype), out, ahead)
-        code.call(multiply, count, (depth - k).at_most(run), *later, adds)
+    # The float64 totals of a long sum have room for one tile.
+    group = (done + depth > LONGEST_IN_FLOAT32).select(tile.rows, count)
+    run, panel = equal_run(depth, tile.longest_run), Pointer(given[5], tile.panel_dtype)
+    with code.loop(0, count, group) as row:
+        rows, ahead = (count - row).at_most(group), (Pointer(given[8], "int8"), given[9])
+        left, out = (
+            (Pointer(given[at], "float32") + row * given[at + 1], given[at + 1]) for at in (3, 6)
+        )
+        sums = TileRuns(code, rows, tile.width, out, done, depth)
+        with code.loop(0, depth.at_least(1), run) as k, sums.adding() as adds:
+            later = _after(k, tile, rows, left, panel, out, ahead)
+            code.call(multiply, rows, (depth - k).at_most(run), *later, adds)
     return code
 
 
 @contextmanager
 def row_tiles(
-    code: Code, top: Int, bottom: Int, height: Int
+    code: Code, top: Int, bottom: Int, height: int, together: Int = 1
 ) -> Iterator[tuple[Value, Value, Value]]:
-    """A loop over tiles of nearly equal height. Gives a tile's number, first row and rows."""
+    """A loop over tiles of nearly equal height, so many `together`.
+
+    Gives the number and the row of the first, and the rows of them all.
+    """
     tiles, row = (bottom - top + (height - 1)) // height, code.variable(top)
-    with code.loop(0, tiles) as number:
-        first = row.value
+    with code.loop(0, tiles, together) as number:
+        first, later = row.value, (tiles - number - together).at_least(0)
         # Full tiles come first, then those that are a row short, so that no tile is very low.
-        taken = (bottom - first - (tiles - number - 1) * (height - 1)).at_most(height)
-        taken = taken.at_least(height - 1).at_most(bottom - first)
+        taken = (bottom - first - later * (height - 1)).at_most(together * height)
+        taken = taken.at_least(together * (height - 1)).at_most(bottom - first)
         yield number, first, taken
         row.value = first + taken
 
@@ -400,6 +448,11 @@ class Epilogue:
         with kernel.loop(0, rows) as offset:
             position = self._position(kernel, offset + row)
             given: dict[Node, Pointer] = {self._read: block + (offset * stride - column)}
-            start = Cursor(kernel, [*position, 0], rows=given)
-            for cursor in start.sweep(work.roots[:1], work.rank - 1, extent, lanes, span):
+            cursors: Iterable[Cursor]
+            if lanes == width and extent % width == 0:  # a loop would load its constants again
+                cursors = [Cursor(kernel, [*position, column], work.rank - 1, lanes, rows=given)]
+            else:
+                start = Cursor(kernel, [*position, 0], rows=given)
+                cursors = start.sweep(work.roots[:1], work.rank - 1, extent, lanes, span)
+            for cursor in cursors:
                 cursor.store(target, cursor.value(work.value.node))

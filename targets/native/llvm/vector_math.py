@@ -16,6 +16,12 @@ _ERF = (
     *(0.00026289222, 3.1638247e-05, -3.2640542e-06, 4.669071e-06),
 )
 """Of `(erfc(x) ** (-1 / 8) - 1) / x`, from 0 to 4."""
+_TAIL_ODD = (0.09973546, 0.008673234, 0.00022835855)
+_TAIL_EVEN = (0.044763338, 0.0008496753, 3.7802136e-05, 8.211867e-07, 1.6949725e-08)
+"""The odd and even powers of `(2 * normal_cdf(-x)) ** (-1 / 8) - 1`, fitted for GELU's error.
+
+None is negative, so a huge `x` gives infinity and not NaN.
+"""
 _TANH_ABOVE = (1.0, 0.13379717, 0.0034940336, 2.0583466e-05, 1.33190525e-08)
 _TANH_BELOW = (1.0, 0.46713033, 0.025871068, 0.0003283091, 7.762011e-07)
 _TANH_END = 9.02
@@ -116,8 +122,8 @@ def normal_cdf(x: Value) -> Value:
     """`(1 + erf(x / sqrt(2))) / 2`, from the tail, in which nothing cancels."""
     if x.dtype != "float32":
         return from_libm("erfc", x * -math.sqrt(0.5)) * 0.5
-    size = abs(x)
-    root = size * _polynomial(size, [c * 0.5 ** (k / 2) for k, c in enumerate(_ERF, 1)])
+    even = x * x  # two short chains of instructions overlap better than one long one
+    root = _polynomial(even, _TAIL_EVEN).multiply_add(even, abs(x) * _polynomial(even, _TAIL_ODD))
     square = root.multiply_add(root + 2, 1.0)
     fourth = square * square
     tail = 0.5 / (fourth * fourth)
