@@ -5,6 +5,7 @@ what it can and has the words for the rest.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -42,16 +43,20 @@ class CallList:
         """What each call is passed, or None if the arguments are not exactly as declared."""
         if len(args) != len(self.inputs):
             return None
+        if any(type(arg) is not np.ndarray for arg in args):
+            return None
         sizes: dict[str, int] = {}
-        for arg, (dtype, shape) in zip(args, self.inputs):
-            if type(arg) is not np.ndarray or arg.dtype != numpy_dtype(dtype):
-                return None
-            bind_symbols(shape, arg.shape, sizes)
+        pairs = zip(self.inputs, [(arg.dtype, arg.shape) for arg in args])
+        distinct = [pair for pair, _ in groupby(pairs)]  # a decoder has many that are alike
+        for (_, shape), (_, given) in distinct:
+            bind_symbols(shape, given, sizes)
         try:
-            shapes = [tuple([size_at(dim, sizes) for dim in shape]) for _, shape in self.inputs]
+            for (dtype, shape), given in distinct:
+                if given != (numpy_dtype(dtype), tuple([size_at(dim, sizes) for dim in shape])):
+                    return None
         except KeyError:  # an argument has too few axes
             return None
-        if shapes != [arg.shape for arg in args] or not all(size_at(g, sizes) for g in self.guards):
+        if not all(size_at(each, sizes) for each in self.guards):
             return None
         return [{name: size_at(dim, sizes) for name, dim in call[2].items()} for call in self.calls]
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +12,12 @@ from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error
 from xrelay.targets.native.run.image import SIZING, Image
 from xrelay.targets.native.run.machine_code import MappedCode
-from xrelay.targets.native.run.memory import address_of, aligned_block
+from xrelay.targets.native.run.memory import Stacks, address_of, aligned_block
 from xrelay.targets.native.run.pool import ThreadPool, shared_pool
 from xrelay.targets.native.run.processor import refusal
 from xrelay.targets.native.run.table import Frame, Given, Header, Row, Status
 
 _REMEMBERED_SIZES = 64
-_MANY_RESULTS = 16
 
 
 def load(blob: Mapping[str, Array], options: Mapping[str, Any]) -> "NativeRegion":
@@ -60,6 +58,7 @@ class NativeRegion:
         self._dtypes = [numpy_dtype(dtype) for _, dtype, _ in outline.outputs]
         self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._workspaces: list[Array] = []
+        self._stacks = Stacks()
 
     def __call__(self, *arguments: Array, dims: Mapping[str, int]) -> Any:
         key = (*dims.items(), *[(each.shape, each.dtype) for each in arguments])
@@ -95,7 +94,7 @@ class NativeRegion:
         (sizes, words), image = sized, self.image
         shapes = (tuple(map(sizes.item, each)) for each in image.outline.result_places)
         results = list(zip(shapes, self._dtypes))
-        together = _allocator(results) if len(results) >= _MANY_RESULTS else None
+        together = self._stacks.allocator(results)
         needed, table = words.item(Header.WORKSPACE_BYTES), ctypes.c_void_p(address_of(words))
         pool, workspaces = self._pool, self._workspaces
         run, address, grows = pool.run, ctypes.c_void_p(pool.address), image.outline.grows
@@ -147,24 +146,6 @@ class NativeRegion:
             seen.add(row)
             counts[table[row + Row.COUNTER]], row = table[row + Row.TASKS], table[row + Row.NEXT]
         return counts[:-1]
-
-
-def _allocator(
-    results: Sequence[tuple[tuple[int, ...], np.dtype[Any]]],
-) -> Callable[[], list[Array]]:
-    """Many results of one type, such as a decoder's cache, are parts of one array.
-
-    The C library would give small ones back to the system, and fault each page in again.
-    """
-    counts = Counter(results)
-    kinds = [each for each, count in counts.items() if count >= _MANY_RESULTS and each[0]]
-    sources = [kinds.index(each) if each in kinds else -1 for each in results]
-
-    def allocate() -> list[Array]:
-        parts = [iter(np.empty((counts[shape, dtype], *shape), dtype)) for shape, dtype in kinds]
-        return [np.empty(*each) if n < 0 else next(parts[n]) for n, each in zip(sources, results)]
-
-    return allocate
 
 
 def _call_growing(

@@ -210,3 +210,16 @@ def test_the_tiles_of_avx512_on_any_host(monkeypatch):
 @pytest.mark.parametrize(("cpu", "instruction"), [("aarch64", "fmla"), ("x86-64-v4", "%zmm2")])
 def test_code_for_other_processors(cpu, instruction):
     assert any(instruction in listing for listing in listings(plan_of(network(), cpu)))
+
+
+def test_many_results_that_are_alike_stay_the_callers_while_it_holds_any_part():
+    exe = compile_whole(trace(lambda x: (relay.sum(x), *(x + n for n in range(1, 18))), ("n", 3)))
+    kept = []
+    for turn, rows in enumerate((5, 5, 5, 5, 0, 6, 5, 5, 1, 5)):
+        x = floats(rows, 3, seed=turn)
+        _, *results = exe(x)
+        assert all(np.array_equal(each, x + n) for n, each in enumerate(results, 1))
+        if turn % 3 == 2:
+            kept.append((results[4][1:].T, (x + 5)[1:].T))
+        del results
+    assert all(np.array_equal(*pair) for pair in kept)

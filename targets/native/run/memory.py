@@ -1,15 +1,24 @@
-"""The alignment of workspaces and weights."""
+"""The memory of workspaces, weights and results."""
 
 import ctypes
-from typing import Any, TypeVar
+import math
+import weakref
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from xrelay.backend.hooks import aligned_bytes
 from xrelay.dialects.dtypes import Array
 
 Size = TypeVar("Size", bound=Any)
+_Kind: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_MANY_RESULTS = 16
 
 
 def aligned_block(count: int) -> Array:
@@ -27,3 +36,42 @@ def address_of(array: Array) -> int:
 def padded(size: Size) -> Size:
     """An odd number of cache lines, so that blocks in a row do not compete for the same sets."""
     return (size + (CACHE_LINE - 1)) // (2 * CACHE_LINE) * (2 * CACHE_LINE) + CACHE_LINE
+
+
+class Stacks:
+    """Many results of one shape and dtype, such as a decoder's cache, are parts of one array.
+
+    Once its caller has dropped them all, its memory serves the next call. The C library would give
+    it back to the system, and fault each page in again.
+    """
+
+    def __init__(self) -> None:
+        self._spares: dict[int, deque[Array]] = defaultdict(partial(deque, maxlen=1))
+
+    def allocator(self, results: Sequence[_Kind]) -> Callable[[], list[Array]] | None:
+        """What makes an array for each result, or None if few are alike."""
+        counts = Counter(results) if len(results) >= _MANY_RESULTS else {}
+        kinds = [kind for kind, count in counts.items() if count >= _MANY_RESULTS and kind[0]]
+        sources = [kinds.index(each) if each in kinds else -1 for each in results]
+
+        def allocate() -> list[Array]:
+            parts = [iter(self._stack(n, counts[kind], *kind)) for n, kind in enumerate(kinds)]
+            return [
+                np.empty(*kind) if n < 0 else next(parts[n]) for n, kind in zip(sources, results)
+            ]
+
+        return allocate if kinds else None
+
+    def _stack(
+        self, number: int, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Array:
+        spares, size = self._spares[number], count * math.prod(shape) * dtype.itemsize
+        try:
+            block = spares.pop()
+        except IndexError:
+            block = None
+        if block is None or not size <= len(block) <= 2 * size:
+            block = aligned_block(size * 9 // 8)  # a cache is a little longer in each call
+        whole = np.frombuffer(block[:size].data, dtype)  # the base of every view that follows
+        weakref.finalize(whole, spares.append, block).atexit = False
+        return whole.reshape(count, *shape)
