@@ -171,3 +171,16 @@ func.func @pools(%x: !relay.tensor<[n, 1, 4], i8>) -> (!relay.tensor<[n, 1, 3], 
   %3 = relay.nn.max_pool1d(%0) {pool_size = [2], padding = [2]}
   func.return %2, %3 : !relay.tensor<[n, 1, 3], i8>, !relay.tensor<[n, 1, 7], f32>
 }
+
+// CHECK-LABEL: @costly_function(
+// CHECK-NEXT:    %[[TABLE:.*]] = relay.constant {{.*}}<[256], i8>
+// CHECK-NEXT:    %[[Y:.*]] = relay.qnn.lookup(%x, %[[TABLE]])
+// CHECK-NEXT:    func.return %[[Y]]
+func.func @costly_function(%x: !relay.tensor<[n], i8>) -> !relay.tensor<[n], i8> {
+  %half = relay.constant 0.5 : !f
+  %zero = relay.constant 0 : !z
+  %0 = relay.qnn.dequantize(%x, %half, %zero)
+  %1 = relay.tanh(%0)
+  %2 = relay.qnn.quantize(%1, %half, %zero) {out_dtype = "int8"}
+  func.return %2 : !relay.tensor<[n], i8>
+}

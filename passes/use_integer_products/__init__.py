@@ -4,7 +4,7 @@
 
 The right side rounds once where the left rounds every term, and it multiplies bytes. Where
 the result is quantised again, the division by that scale moves into the constants. The largest of
-some dequantised bytes is found among the bytes.
+some dequantised bytes is found among the bytes, and a costly function of them in a table.
 """
 
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ from xrelay.passes.use_integer_products.requantization import (
     own_parameters,
     requantize_in_32_bits,
 )
+from xrelay.passes.use_integer_products.tables import look_up_costly_functions
 
 
 class _Quantized(NamedTuple):
@@ -130,6 +131,7 @@ class UseIntegerProducts(RelayPass):
     def run(self, module: ModuleOp) -> None:
         if not any(spec_of(op, qnn.Dequantize) or spec_of(op, Requantize) for op in module.walk()):
             return
+        look_up_costly_functions(module)
         rules = (
             rule(Matmul, Dense)(self._matrix_product),
             rule(Conv1d, Conv2d, Conv3d)(self._convolution),

@@ -9,7 +9,7 @@ from xrelay.dialects.ops.attention import Attention, CompactCache
 from xrelay.dialects.ops.convolution import Conv2d
 from xrelay.dialects.ops.elementwise import Multiply, Relu
 from xrelay.dialects.ops.padding import Pad
-from xrelay.dialects.ops.quantization import Dequantize, Quantize
+from xrelay.dialects.ops.quantization import Dequantize, Lookup, Quantize
 from xrelay.passes.fuse_ops import fusion_groups, fusion_kind
 from xrelay.passes.recognize.attention import ANY_ATTENTION
 
@@ -59,7 +59,8 @@ def _codes_if_cheaper(value: SSAValue) -> SSAValue:
     is_light = all(
         isinstance(each, TensorOp) and _kind(each) <= Fusion.INJECTIVE for each in readers
     )
-    return op.inputs[0] if is_light and spec_of(op.inputs[0], Quantize) else value
+    is_computed = any(spec_of(op.inputs[0], kind) for kind in (Quantize, Lookup))
+    return op.inputs[0] if is_light and is_computed else value
 
 
 def stored_values(block: Block) -> set[SSAValue]:

@@ -65,7 +65,15 @@ def _pack(dtype):
     return emit
 
 
+def _pshufb(table, indexes):
+    code, lanes = table.code, table.lanes
+    memory, pieces = code.stack("int8", lanes), code.vector(np.arange(lanes) & -16)
+    memory.store(table)
+    return (indexes < 0).select(0, (memory + (pieces + (indexes & 15).cast("int64"))).load())
+
+
 _INSTRUCTIONS = {
+    ".pshuf.b": _pshufb,
     ".packssdw": _pack("int16"),
     ".packsswb": _pack("int8"),
     ".packuswb": _pack("uint8"),

@@ -151,6 +151,31 @@ def test_a_network_stays_in_bytes(name, dtype, monkeypatch):
     assert steps == ["copy", "convolution", "pool", "depthwise", "matmul"]
 
 
+@pytest.mark.parametrize("name", ["host", "haswell", "znver5", "x86-64"])
+def test_a_costly_function_of_bytes_is_looked_up(name, monkeypatch):
+    """So it has the interpreter's result to the bit, which a float32 `sigmoid` need not."""
+    emulate(name, monkeypatch)
+
+    def silu(x):
+        x = qnn.dequantize(x, np.float32(0.04), np.int8(9))
+        return qnn.quantize(x * relay.sigmoid(x), np.float32(0.02), np.int8(-99), out_dtype="int8")
+
+    exactly(trace(silu, ("n",), dtype="int8"), [np.arange(259).astype(np.int8)])
+    table, x = integers("int8", 256), integers("int8", 3, 100)
+    exactly(trace(lambda x: qnn.lookup(x, table), x.shape, dtype="int8"), [x])
+    exactly(trace(lambda x, t: qnn.lookup(x, t), x.shape, table.shape, dtype="int8"), [x, table])
+
+
+def test_sums_that_are_scaled_beyond_int32_saturate():
+    w, zeros = np.int8([[127, -127, 1]] * 4), (np.uint8(0), np.int8(0))
+
+    def layer(x):
+        scaled = relay.cast(qnn.matmul(x, w, *zeros), "float32") * np.float32([1e5, 1e5, 0.1])
+        return qnn.quantize(scaled, np.float32(1), np.int8(0), out_dtype="int8")
+
+    exactly(trace(layer, (2, 4), dtype="uint8"), [np.full((2, 4), 255, np.uint8)])
+
+
 @pytest.mark.parametrize("largest", [0.2, 0.9])
 def test_relays_requantize(largest):
     """Scales that are powers of two give ties."""

@@ -13,15 +13,18 @@ from xrelay.dialects.ir.shape_rules import replace_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.packed_weights import DequantizeBlocks, DequantizePacked
-from xrelay.dialects.ops.quantization import Dequantize, DynamicQuantize, Quantize, Scaled
+from xrelay.dialects.ops.quantization import Dequantize, DynamicQuantize, Lookup, Quantize, Scaled
 from xrelay.targets.native import nodes
+from xrelay.targets.native.kernels.int8.lookup import ByteTable
 from xrelay.targets.native.kernels.int8.rounding import saturated_bytes
 from xrelay.targets.native.kernels.ranges import range_with_zero
+from xrelay.targets.native.llvm.dots import has_wide_integers
 from xrelay.targets.native.llvm.values import BITS, NARROW, Value
 from xrelay.targets.native.narrow import widened
-from xrelay.targets.native.nodes import Apply, Buffer, Literal, Node
+from xrelay.targets.native.nodes import Apply, Buffer, Literal, Load, Node
 from xrelay.targets.native.ops.block_weights import coded_weights, fields
 from xrelay.targets.native.ops.elementwise import round_away
+from xrelay.targets.native.ops.indexing import pick
 from xrelay.targets.native.plan import Plan, pending_buffers
 from xrelay.targets.native.registry import LOWERINGS, Lowering, lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, apply
@@ -49,17 +52,48 @@ def _rounded(quotient: Value, least: Value, most: Value) -> Value:
     return (quotient > least).select(quotient, least).at_most(most) + large - large
 
 
-def _saturated(quotient: Value, zero_point: Value, dtype: str) -> Value:
+_BOUNDS: dict[Callable[..., Any], Callable[..., float]] = {
+    Value.cast: abs,
+    Value.multiply_add: lambda a, b, c: a * b + c,
+    _rounded: lambda _, least, most: max(least, most),
+    operator.add: operator.add,
+    operator.sub: operator.add,
+    operator.mul: operator.mul,
+}
+"""The magnitude of a function's result, from those of its operands."""
+
+
+def _saturated(quotient: Value, zero_point: Value, dtype: str, fits: bool) -> Value:
     if BITS[dtype] == 8 and "int8" in zero_point.dtype and quotient.dtype == "float32":
-        return saturated_bytes(quotient, zero_point, dtype)
+        return saturated_bytes(quotient, zero_point, dtype, fits)
     least, most = map(int, extremes(np.dtype(dtype)))
     shifted = quotient.intrinsic("rint") + zero_point.cast(quotient.dtype)
     return (shifted > least).select(shifted, least).at_most(most).cast(dtype)
 
 
-def _quantized(quotient: Tensor, zero_point: Tensor, dtype: str) -> Tensor:
+def _magnitude(root: Node) -> float:
+    """A bound on a sum of integers times constants. For all else it is infinite."""
+    known: dict[Node, float] = {}
+    for node in nodes.walk((root,), lambda node: node.dtype != "float32"):
+        bound = np.inf
+        if isinstance(node, Literal):
+            bound = abs(node.value)
+        elif "int" in node.dtype:
+            bound = 2.0 ** BITS[node.dtype]
+        elif node.dtype != "float32":
+            pass
+        elif isinstance(node, Load) and (array := node.buffer.array) is not None:
+            bound = float(abs(array).max(initial=0))
+        elif isinstance(node, Apply) and node.function in _BOUNDS:
+            bound = _BOUNDS[node.function](*(known[arg] for arg in node.args))
+        known[node] = bound if bound < 1e30 else np.inf  # or else float32 might overflow
+    return known[root]
+
+
+def _quantized(quotient: Tensor, zero_point: Tensor, dtype: str, fits: bool = False) -> Tensor:
+    """It `fits` if the quotient is surely in the range of int32."""
     quotient = quotient.cast("float64") if BITS[dtype] > 16 else quotient
-    return apply(_saturated, quotient, zero_point, dtype=dtype, parameters=(dtype,), cost=6)
+    return apply(_saturated, quotient, zero_point, dtype=dtype, parameters=(dtype, fits), cost=6)
 
 
 def _in_dtype_of_codes(zero_point: Tensor, dtype: str) -> Tensor:
@@ -137,7 +171,15 @@ def _quantize(plan: Plan, op: TensorOp, data: Tensor, *parameters: Tensor) -> Te
     quotient = widened(quotient)
     if spec.ties == "away":
         quotient = apply(round_away, quotient)
-    return _quantized(quotient, zero_point, result_dtype(op))
+    fits = reads_sums and _magnitude(quotient.node) < 2**30
+    return _quantized(quotient, zero_point, result_dtype(op), fits)
+
+
+@lowers(Lookup)
+def _lookup(plan: Plan, op: TensorOp, data: Tensor, table: Tensor) -> Tensor:
+    if table.array is not None and has_wide_integers(plan.cpu):
+        return apply(ByteTable(table.array).read, data, cost=12)
+    return pick(plan.dense(table), data.shape, (0,) * data.rank, [data.cast("int64") + 128])
 
 
 def _step(low: Value, high: Value) -> Value:

@@ -9,11 +9,16 @@ _FAR = 1 << 14
 """With any zero point, it saturates."""
 
 
-def saturated_bytes(numbers: Value, zero_point: Value, dtype: str) -> Value:
-    """Float32 rounded to even, plus a zero point that is a byte. NaN becomes the least number."""
+def saturated_bytes(numbers: Value, zero_point: Value, dtype: str, fits: bool) -> Value:
+    """Float32 rounded to even, plus a zero point that is a byte. NaN becomes the least number.
+
+    If each surely `fits` int32, that spares a step.
+    """
     code, lanes = numbers.code, numbers.lanes
-    numbers, zero_point = numbers.at_most(_FAR), zero_point.cast("int16")
-    if not code.cpu.is_x86:  # there, NaN and all that is out of range become the least int32
+    numbers, zero_point = numbers if fits else numbers.at_most(_FAR), zero_point.cast("int16")
+    if not (
+        fits or code.cpu.is_x86
+    ):  # on x86, NaN and all that is out of range become the least int32
         numbers = (numbers > -_FAR).select(numbers, -_FAR)
     name = f"llvm.lrint.{code.constant(0, 'int32', lanes).suffix}.{numbers.suffix}"
     whole = code.call(name, numbers, dtype="int32", lanes=lanes)
