@@ -1,7 +1,6 @@
 """Matrix products. A task is a block of rows times some panels of the right operand."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple
 
 from xrelay.dialects import dims
@@ -18,8 +17,7 @@ from xrelay.targets.native.kernels.few_rows import (
 )
 from xrelay.targets.native.kernels.sums import MOST_PIECES
 from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile
-from xrelay.targets.native.llvm.code import Code
-from xrelay.targets.native.llvm.values import NARROW, Pointer, Value
+from xrelay.targets.native.llvm.values import NARROW, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan, Producer
@@ -110,13 +108,13 @@ class Product(Producer):
         (*batch, rows, depth), columns = left.shape, right.shape[-1]
         tile = self.tile or RegisterTile.fitting(plan.cpu, self.dtype, columns)
         panels, count = tile.panels(columns), dims.product(batch)
-        weights, few, held = right.array if right.rank == 2 else None, range(0), tile
+        weights, few = right.array if right.rank == 2 else None, range(0)
         fewest, most = dims.bounds(rows)
         if weights is not None:
             few = range(int(max(fewest, 1)), int(min(most, FEW_ROWS)) + 1)
             weights = narrowest(weights) if few else weights
             if (dtype := dtype_name(weights.dtype)) in NARROW:
-                held = replace(tile, narrow=dtype)
+                tile = replace(tile, narrow=dtype)
         packs_rows = weights is None and not right.is_column_major
         least_block = MOST_ROWS if weights is None else _LEAST_BLOCK
         widest = _WIDEST_ROW // tile.width if packs_rows else 1
@@ -139,21 +137,21 @@ class Product(Producer):
         end_panel = (first_panel + run).at_most(all_panels)
         matrix, top = block // all_blocks, block % all_blocks * block_rows
         position, bottom = kernel.unravel(matrix, batch), kernel.minimum(top + block_rows, height)
-        step_bytes, (slices,) = held.step_bytes, plan.choose(choose_slices, depth, tile.step_bytes)
-        slice_depth = kernel.argument(slices)
+        step_bytes = tile.step_bytes
+        slice_depth = kernel.argument(*plan.choose(choose_slices, depth, step_bytes))
         # While the tiles use a slice, each fetches its share of the next.
         row, taken = matrix * height + top, bottom - top
         tiles = (taken + (tile.rows - 1)) // tile.rows
         share = (tiles + (step_bytes - 1)) // tiles
         sum_rows = MOST_PANELS * PANEL_ROOM if few else MOST_ROWS
         all_sums = kernel.scratch(self.dtype, sum_rows * tile.width)
-        packed = None if weights is None else held.pack_constant(plan, weights)
+        packed = None if weights is None else tile.pack_constant(plan, weights)
 
         is_few = height <= (FEW_ROWS if few else 0)
         if packed and few:
             slice_depth = is_few.select(length.at_least(1), slice_depth)
             with kernel.when(is_few):
-                function = kernel.argument(streaming_kernel(held, few))
+                function = kernel.argument(streaming_kernel(tile, few))
                 first_weight = kernel.address(packed) + first_panel * tile.width * length
                 operands = kernel.element(left.load, position), stride, end_panel - first_panel
                 kernel.call(function, height, length, *operands, first_weight, all_sums)
@@ -183,10 +181,6 @@ class Product(Producer):
                 is_last = (k + steps).equals(length)
                 following = panel.view("int8") + is_last.select(onward, (k + steps) * step_bytes)
                 part = panel + k * tile.width
-                if held.narrow and (not few or most > FEW_ROWS):
-                    narrow, part = part, kernel.scratch(self.dtype, slices * tile.width)
-                    with kernel.when(~is_few):
-                        kernel.call(kernel.argument(_widening(held)), steps, narrow, part)
                 start = kernel.element(left.load, position) + (top * stride + k), stride
                 sums, ahead = (all_sums, tile.width), packed and (following, share)
                 if not few or most > FEW_ROWS:
@@ -197,17 +191,6 @@ class Product(Producer):
             epilogue.apply(kernel, row, taken, column, tile.width, sums)
         flops = 2 * count * rows * depth * columns * tile.terms
         plan.launch(kernel, blocks[0], "matmul", flops)
-
-
-@cache
-def _widening(tile: RegisterTile) -> Code:
-    """Copies so many steps of a narrow panel, so that the tiles need not each widen them."""
-    code = Code(tile.cpu, "int64", "pointer", "pointer")
-    steps, narrow, wide = code.parameters
-    with code.loop(0, steps * tile.width, tile.width) as at:
-        numbers = (Pointer(narrow, tile.narrow) + at).load(tile.width)
-        (Pointer(wide, tile.dtype) + at).store(numbers)
-    return code
 
 
 def _next_panel(
