@@ -20,7 +20,7 @@ from xrelay.targets.native.kernel import AnyStrideKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import join
 from xrelay.targets.native.kernels.few_rows import FEW_ROWS
 from xrelay.targets.native.kernels.strided_loops import part
-from xrelay.targets.native.kernels.tiles import RegisterTile, row_tiles
+from xrelay.targets.native.kernels.tiles import RegisterTile
 from xrelay.targets.native.llvm import atomics
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
@@ -170,7 +170,11 @@ def _compute_group(
             tile.multiply(kernel, rows, hidden, strided, panel, (sums + column, columns))
 
     values = [work.value.node for work in each.writes]
-    with row_tiles(kernel, *place.rows, tile.rows) as (_, first, rows):
+    top, count = place.rows[0], place.rows[1] - place.rows[0]
+    tiles = (count + (tile.rows - 1)) // tile.rows
+    with kernel.loop(0, tiles) as index:
+        start, end = part(count, index, tiles)  # evenly, as a low tile waits for its own sums
+        first, rows = top + start, end - start
         with kernel.loop(first, first + rows) as row:
             for work in each.writes:
                 position = [place.time, place.direction, row, unit]
@@ -188,9 +192,9 @@ def _compute_group(
                 total.node: sums + (row * columns + gate * width - unit)
                 for gate, total in enumerate(each.sums)
             }
-            start = Cursor(kernel, [place.time, place.direction, first + row, 0], rows=given)
+            origin = Cursor(kernel, [place.time, place.direction, first + row, 0], rows=given)
             span = unit, kernel.minimum(unit + width, kernel.size(hidden))
-            for cursor in start.sweep(values, 3, hidden, 2 * tile.lanes, span):
+            for cursor in origin.sweep(values, 3, hidden, 2 * tile.lanes, span):
                 for work, value in zip(each.writes, list(map(cursor.value, values))):
                     cursor.store(work.target.load, value)
 
