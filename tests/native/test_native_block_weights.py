@@ -208,3 +208,24 @@ def test_weights_are_held_as_bfloat16_only_if_that_changes_no_bit(tmp_path):
         return (tmp_path / "product.xrx").stat().st_size
 
     assert saved_size(exact) < 0.6 * saved_size(inexact)
+
+
+@pytest.mark.parametrize("columns", [43, 128])
+def test_wide_tiles_widen_bfloat16_in_pairs(columns, monkeypatch):
+    emulate("znver5", monkeypatch)
+    w = floats(301, columns).astype(ml_dtypes.bfloat16).astype(np.float32)
+    check(trace(lambda x: x @ w, ("n", 301)), *([floats(rows, 301)] for rows in (1, 3, 7)))
+
+
+def test_scales_and_tied_tables_that_are_exactly_bfloat16():
+    codes, scales = blocks(530, 160, 4, 32)
+    scales, table = (
+        each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (scales, floats(530, 530))
+    )
+
+    def between(rows):
+        weights = relay.qnn.dequantize_blocks(codes, scales, columns=160, block_size=32)
+        return relay.nn.dense(rows[:, :160], weights)
+
+    exe = check(tied(lambda: relay.const(table), between), [np.arange(2)], [np.arange(9)])
+    assert families(exe).count("block matmul") == 2

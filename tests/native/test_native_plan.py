@@ -151,3 +151,13 @@ def test_padding_that_is_wider_than_the_data(mode):
     )
     for x in (floats(1, 2), floats(3, 1), floats(2, 4), floats(20, 30)):
         np.testing.assert_array_equal(exe(x), np.pad(x, widths, mode))
+
+
+def test_the_parts_of_a_result_are_copied_out_as_they_are_ready():
+    w = floats(8, 8)
+
+    def layers(x):
+        return relay.stack([x := relay.tanh(x @ w) for _ in range(4)])
+
+    exe = check(trace(layers, ("n", 8)), [floats(5, 8)])
+    assert families(exe) == ["matmul", "copy"] * 4

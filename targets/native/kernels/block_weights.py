@@ -17,6 +17,7 @@ from xrelay.targets.native.kernels.few_rows import narrowest
 from xrelay.targets.native.kernels.strided_loops import ceildiv
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Chain, code_chain
+from xrelay.targets.native.llvm.shuffles import bfloat16_halves
 from xrelay.targets.native.llvm.values import BITS, Instructions, Value
 from xrelay.targets.native.nodes import Buffer, Node
 from xrelay.targets.native.tensors import Tensor
@@ -98,7 +99,7 @@ class Coding(NamedTuple):
         if self.bits == 32:
             return iter([words.bitcast("float32")])
         if self.bits == 16:
-            return (half.bitcast("float32") for half in (words << 16, words & -(1 << 16)))
+            return iter(bfloat16_halves(words))
         planes, scales = self.centered(words, tables, exponents), tables["scales"]
         if "offsets" in tables:
             return (each.multiply_add(scales, tables["offsets"]) for each in planes)

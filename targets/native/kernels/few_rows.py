@@ -92,6 +92,7 @@ def _multiply(
             for each, operand in zip(sums, operands):
                 tile.step(each, *operand, k)
         for each, part in zip(sums, parts):
+            tile.put_in_order(each)
             place = totals(*part)
             for total in (total for row in each for total in row):
                 place.store(place.load(lanes) + total.value.cast(wide))

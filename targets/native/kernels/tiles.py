@@ -22,7 +22,7 @@ from xrelay.targets.native.kernels.sums import (
 )
 from xrelay.targets.native.llvm.code import Code, Variable
 from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.shuffles import joined, transposed
+from xrelay.targets.native.llvm.shuffles import bfloat16_halves, joined, transposed
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer, Index, Load, Node
 from xrelay.targets.native.plan import Plan
@@ -147,6 +147,7 @@ class RegisterTile:
         zero, (first, stride) = code.constant(0, self.dtype, self.lanes), out
         sums = [[code.variable(zero) for _ in range(self.vectors)] for _ in range(rows)]
         yield sums
+        self.put_in_order(sums)
         places = [
             (total, first + (stride * row + vector * self.lanes))
             for row, totals in enumerate(sums)
@@ -178,12 +179,27 @@ class RegisterTile:
         self, sums: Sequence[Sequence[Variable]], rows: Sequence[Pointer], panel: Pointer, k: Value
     ) -> None:
         start = panel + k * self.width
-        right = [(start + v * self.lanes).load(self.lanes) for v in range(self.vectors)]
-        right = [each.cast(self.dtype) for each in right]
+        places, right = [start + v * self.lanes for v in range(self.vectors)], []
+        for place in places[: self._paired : 2]:
+            right += bfloat16_halves(place.view("int32").load(self.lanes))
+        right += [place.load(self.lanes).cast(self.dtype) for place in places[self._paired :]]
         for row, totals in zip(rows, sums):
             left = (row + k).load().splat(self.lanes)
             for total, vector in zip(totals, right):
                 total.value = self.multiply_add(left, vector, total.value)
+
+    @property
+    def _paired(self) -> int:
+        """So many vectors are widened two at a time, one of even columns and one of odd."""
+        return self.vectors & -2 if self.narrow == "bfloat16" else 0
+
+    def put_in_order(self, sums: Sums) -> None:
+        """Once the last `step` is done."""
+        picks = [lane + at for lane in range(self.lanes) for at in (0, self.lanes)]
+        for row in sums:
+            for even, odd in zip(row[: self._paired : 2], row[1::2]):
+                parts = picks[: self.lanes], picks[self.lanes :]
+                even.value, odd.value = [even.value.shuffle(each, odd.value) for each in parts]
 
     def prefetcher(self, code: Code, ahead: Pointer, step_bytes: Value) -> Callable[[], None]:
         """An `each_step` that fetches so many more bytes."""

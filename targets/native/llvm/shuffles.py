@@ -17,6 +17,11 @@ def joined(vectors: Sequence[Value]) -> Value:
     return parts[0]
 
 
+def bfloat16_halves(words: Value) -> list[Value]:
+    """The even and the odd numbers of a vector of pairs, as float32. Neither leaves its lane."""
+    return [half.bitcast("float32") for half in (words << 16, words & -(1 << 16))]
+
+
 def transposed(rows: Sequence[Value]) -> list[Value]:
     """A square of vectors, by swapping ever larger blocks across its diagonal."""
     rows, lanes, size = list(rows), len(rows), 1
