@@ -218,14 +218,14 @@ def test_wide_tiles_widen_bfloat16_in_pairs(columns, monkeypatch):
 
 
 def test_scales_and_tied_tables_that_are_exactly_bfloat16():
-    codes, scales = blocks(530, 160, 4, 32)
+    codes, scales = blocks(530, 530, 4, 32)
     scales, table = (
         each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (scales, floats(530, 530))
     )
 
     def between(rows):
-        weights = relay.qnn.dequantize_blocks(codes, scales, columns=160, block_size=32)
-        return relay.nn.dense(rows[:, :160], weights)
+        weights = relay.qnn.dequantize_blocks(codes, scales, columns=530, block_size=32)
+        return relay.nn.dense(rows, weights)
 
     exe = check(tied(lambda: relay.const(table), between), [np.arange(2)], [np.arange(9)])
     assert families(exe).count("block matmul") == 2

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from native_helpers import assert_close, check, compile_whole, floats, plan_of, trace
+from native_helpers import assert_close, check, compile_whole, families, floats, plan_of, trace
 from xdsl.dialects.builtin import ModuleOp
 
 import xrelay
