@@ -160,4 +160,4 @@ def test_the_parts_of_a_result_are_copied_out_as_they_are_ready():
         return relay.stack([x := relay.tanh(x @ w) for _ in range(4)])
 
     exe = check(trace(layers, ("n", 8)), [floats(5, 8)])
-    assert families(exe) == ["matmul", "copy"] * 4
+    assert families(exe) == ["matmul", *["matmul", "copy"] * 3, "copy"]  # after their last reader
