@@ -73,6 +73,7 @@ class Kernel(Code):
         """Keep the instructions as one text, which equal kernels share, to save memory."""
         body = "\n".join((*self._entry, *self._lines))
         self._entry, self._lines = [], [bodies.setdefault(body, body)]
+        self._loaded, self._pointers = {}, {}
 
     def _next_word(self) -> Value:
         self._words += 1
