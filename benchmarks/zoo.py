@@ -26,24 +26,26 @@ from zoo_threads import print_bounds
 
 KINDS = {
     "mobile": "mobilenetv2 mobilenetv3 efficientnet_b0 shufflenetv2 squeezenet",
-    "convolutional": "resnet18 resnet50 densenet121 convnext_tiny regnet_y video super_resolution",
+    "convolutional": "resnet18 resnet50 densenet121 convnext_tiny regnet_y googlenet video"
+    " super_resolution",
     "detection": "ssdlite yolo",
-    "segmentation": "deeplabv3 unet",
-    "vision transformer": "dinov2_small swin_tiny",
-    "text encoder": "minilm distilbert",
+    "segmentation": "deeplabv3 lraspp unet",
+    "vision transformer": "dinov2_small swin_tiny mobilevit",
+    "text encoder": "minilm distilbert t5_encoder",
     "speech": "whisper_encoder wav2vec2",
     "decoder": "distilgpt2 smollm2",
     "recurrent": "lstm gru",
     "recommendation": "recommender",
-    "low precision": "minilm_float16 minilm_quantized resnet50_qdq mobilenetv2_qdq smollm2_4_bits",
+    "low precision": "minilm_float16 minilm_quantized resnet50_qdq mobilenetv2_qdq"
+    " efficientnet_b0_qdq smollm2_4_bits",
 }
 ZOO = {name: kind for kind, names in KINDS.items() for name in names.split()}
 UNTUNED = {
-    "googlenet": "convolutional",
-    "mobilevit": "vision transformer",
-    "lraspp": "segmentation",
-    "t5_encoder": "text encoder",
-    "efficientnet_b0_qdq": "low precision",
+    "mnasnet": "mobile",
+    "resnext50": "convolutional",
+    "levit": "vision transformer",
+    "mpnet": "text encoder",
+    "mobilenetv3_qdq": "low precision",
 }
 """No kernel was tuned on these, so they are reported apart."""
 KNOWN = ZOO | UNTUNED

@@ -2,8 +2,8 @@
 
     pip install torch torchvision timm transformers onnxscript scikit-image scikit-learn pillow
 
-Weights are pretrained for the models of timm and transformers. The others are seeded, with batch
-norms fitted to real pictures so that their activations have the usual sizes.
+Weights are pretrained for the models of transformers and most of timm's. The others are seeded,
+with batch norms fitted to real pictures so that their activations have the usual sizes.
 """
 
 import shutil
@@ -232,6 +232,11 @@ MAKERS: dict[str, Maker] = {
     "lraspp": seeded(_segmenter("lraspp_mobilenet_v3_large"), 512),
     "t5_encoder": on_tokens(partial(_body, "google-t5/t5-small", "encoder"), 96),
     "efficientnet_b0_qdq": in_qdq("efficientnet_b0"),
+    "mnasnet": seeded(_from_torchvision.mnasnet1_0),
+    "resnext50": seeded(_from_torchvision.resnext50_32x4d),
+    "levit": seeded(partial(timm.create_model, "levit_128")),
+    "mpnet": on_tokens(partial(_body, "sentence-transformers/all-mpnet-base-v2"), 48),
+    "mobilenetv3_qdq": in_qdq("mobilenetv3"),
 }
 
 
