@@ -28,9 +28,9 @@ def busiest_loop(listings, instruction):
         ("znver5", lambda: layer(127, zero=300), "vpdpwssd", 24),
         ("znver5", lambda: trace(lambda x: x @ floats(64, 128), ("n", 64)), "vdpbf16ps", 24),
         ("alderlake", lambda: layer(127), "{vex}\tvpdpbusd", 12),
-        ("skylake-avx512", lambda: layer(64, depth=12), "vpmaddubsw", 24),
-        ("haswell", lambda: layer(64, depth=12), "vpmaddubsw", 10),
-        ("haswell", lambda: layer(65, depth=12), "vpmaddwd", 24),
+        ("skylake-avx512", lambda: layer(64, depth=8), "vpmaddubsw", 24),
+        ("haswell", lambda: layer(64, depth=8), "vpmaddubsw", 10),
+        ("haswell", lambda: layer(65, depth=8), "vpmaddwd", 24),
         ("skylake-avx512", lambda: layer(127, zero=0), "vpmaddubsw", 48),
         ("skylake-avx512", lambda: layer(127), "vpmaddubsw", 48),
         ("haswell", lambda: layer(127, zero=0), "vpmaddubsw", 48),
@@ -50,7 +50,7 @@ def test_the_tile_stays_in_registers(name, module, instruction, count, monkeypat
 )
 def test_the_unsigned_operand_is_the_data(name, instruction, monkeypatch):
     """The data is what is broadcast. The unsigned source is the middle one."""
-    listings = assemble(name, layer(64, depth=12), monkeypatch)
+    listings = assemble(name, layer(64, depth=8), monkeypatch)
     last_writer, sources = {}, []
     for line in busiest_loop(listings, instruction).splitlines():
         mnemonic, *operands = line.split()

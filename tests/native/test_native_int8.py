@@ -28,7 +28,7 @@ def test_random_convolutions(seed, monkeypatch):
         return options[rng.integers(len(options))]
 
     emulate(("host", "host", "znver5", "neoverse-n1")[seed % 4], monkeypatch)
-    whole, grouped = (1, pick(1, 3, 33), pick(5, 24, 70)), (4, pick(2, 32), pick(3, 20))
+    whole, grouped = (1, pick(1, 3, 33), pick(5, 24, 120)), (4, pick(2, 32), pick(3, 20))
     groups, inputs, outputs = (whole, grouped, (pick(8, 70), 1, pick(1, 2)))[seed % 3]
     rank, dtype = pick(1, 2, 2, 3), pick("int8", "uint8")
     taps, strides, dilation = ([pick(1, 2, 3) for _ in range(rank)] for _ in range(3))
@@ -64,7 +64,7 @@ def test_depthwise_windows_in_parts(name, channels, taps, monkeypatch):
 def test_sums_in_16_bits_at_their_limit(monkeypatch):
     """Each row has one burst, which is parallel to the weights, so that the bound is met."""
     emulate("haswell", monkeypatch)
-    w = np.int8([[127, -128, 1, 0]] * 512)
+    w = np.int8([[127, -128, 1, 0] * 16] * 512)
     module = trace(lambda x: qnn.matmul(x, w, np.uint8(0), np.int8(0)), ("n", 512), dtype="uint8")
     bursts = [(n, 256 // (n // 2) + by) for n in (4, 16, 32, 64, 128) for by in (-1, 0, 1)]
     arrays = []
@@ -80,7 +80,7 @@ def test_sums_in_16_bits_at_their_limit(monkeypatch):
 def test_signed_sums_in_16_bits_at_their_limit(name, reach, dtype, monkeypatch):
     """Bursts meet the bounds on chains, on pairs and on a byte's distance from the zero point."""
     emulate(name, monkeypatch)
-    w, limits = np.int8([[reach - 1, -reach, 1, 0]] * 200), np.iinfo(dtype)
+    w, limits = np.int8([[reach - 1, -reach, 1, 0] * 26] * 200), np.iinfo(dtype)
     module = trace(lambda x, zero: qnn.matmul(x, w, zero, np.int8(0)), ("n", 200), (), dtype=dtype)
     bursts = [(n, 65536 // reach // n + by) for n in (16, 32, 64, 128) for by in (-1, 0, 1)]
     bursts += [(2, 63), (2, 64), (2, 65), (1, 126), (1, 127), (1, 129), (2, 255), (200, 255)]

@@ -147,7 +147,7 @@ def _byte_product(
     known = ByteWeights(values, excess, _starts(image, totals))
     if suits_winograd(plan.cpu, image, known):
         product: Producer = ByteWinograd(image, known, shape)
-    elif MeasuredBlock.suits(plan.cpu, values.shape[1]) and _is_one_of_the_bytes(zero, image):
+    elif MeasuredBlock.suits(plan.cpu, image, values) and _is_one_of_the_bytes(zero, image):
         known, zero = known._replace(starts=0 * totals), zero.resized((1,) * zero.rank).reshape(())
         return plan.pending(ByteProduct(image, pair_dot(plan.cpu), known, shape, zero))
     else:

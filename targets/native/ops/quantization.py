@@ -79,7 +79,7 @@ def _magnitude(root: Node) -> float:
         if isinstance(node, Literal):
             bound = abs(node.value)
         elif "int" in node.dtype:
-            bound = 2.0 ** BITS[node.dtype]
+            bound = float(np.iinfo(node.dtype).max) + 1
         elif node.dtype != "float32":
             pass
         elif isinstance(node, Load) and (array := node.buffer.array) is not None:
@@ -171,7 +171,7 @@ def _quantize(plan: Plan, op: TensorOp, data: Tensor, *parameters: Tensor) -> Te
     quotient = widened(quotient)
     if spec.ties == "away":
         quotient = apply(round_away, quotient)
-    fits = reads_sums and _magnitude(quotient.node) < 2**30
+    fits = reads_sums and _magnitude(quotient.node) < 2e9
     return _quantized(quotient, zero_point, result_dtype(op), fits)
 
 

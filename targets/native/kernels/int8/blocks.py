@@ -46,8 +46,6 @@ class Block:
 
     multiple = WORD
     """Rows are filled up to a multiple of so many bytes, which meet weights of 0."""
-    offset = 0
-    """What is added to the panels' bytes."""
 
     def __init__(
         self,
@@ -69,6 +67,9 @@ class Block:
         self.tiles = max(fitting // self.tile_rows, 2)
         """So many are best, and there is room for twice as many."""
         self.stride, self.rows = kernel.argument(self.depth), kernel.variable(0)
+        self._steps = kernel.argument(ceildiv(depth, WORD))
+        self.offset = self._raise_by()
+        self._offset = kernel.argument(self.offset)
         self.sums = self._room(width * WORD).view("int32")
         self.bytes = self._room(self.depth)
         self.rearranged = self._room(2 * self.splits * self.depth)
@@ -79,6 +80,10 @@ class Block:
 
     def _tile_rows(self) -> int:
         return next(self.tile.across(self.outputs))[1].rows
+
+    def _raise_by(self) -> int:
+        """What is added to the panels' bytes."""
+        return 0
 
     def _room(self, row_bytes: int) -> Pointer:
         size = 2 * self.tiles * self.tile_rows * row_bytes + strip_width(self.plan.cpu)
@@ -139,13 +144,9 @@ class Block:
         return _Call(self.kernel.argument(multiply(tile, self.splits)), left.address, extra.address)
 
     def _run(self, call: _Call, panel: Pointer, sums: Pointer) -> None:
-        kernel, (function, left, extra) = self.kernel, call
-        steps, offset = map(
-            kernel.argument, (ceildiv(self.weights.values.shape[1], WORD), self.offset)
-        )
-        kernel.call(
-            function, self.rows.value, steps, left, panel, sums, extra, self.stride >> 2, offset
-        )
+        function, left, extra = call
+        sizes = self.stride >> 2, self._offset
+        self.kernel.call(function, self.rows.value, self._steps, left, panel, sums, extra, *sizes)
 
     def _panels(self, values: Array, starts: Array) -> Pointer:
         (groups, _, columns), tile, depth = values.shape, self.tile, self.depth
@@ -159,25 +160,36 @@ class Block:
         return self.kernel.address(self.plan.packed((id(values), dtype), dtype, size, pack))
 
 
+def _rarity(cpu: Cpu, image: ByteImage, values: Array) -> int:
+    _, depth, outputs = values.shape
+    return short_sums.rarity(cpu, depth, outputs, not image.may_be_small)
+
+
 class MeasuredBlock(Block):
     """It subtracts the zero point itself, and sums in 16 bits if what is left is small enough."""
 
     multiple = short_sums.RUN_BYTES
+    zero: Value
+    """The zero point, as the bytes are read."""
 
     @staticmethod
-    def suits(cpu: Cpu, depth: int) -> bool:
-        return byte_dot(cpu, 0) != byte_dot(cpu, 128) and depth >= short_sums.RUN_BYTES
+    def suits(cpu: Cpu, image: ByteImage, values: Array) -> bool:
+        has_pairs_only = byte_dot(cpu, 0) != byte_dot(cpu, 128)
+        return has_pairs_only and _rarity(cpu, image, values) > 0
 
     def _tile(self, cpu: Cpu, dot: Dot) -> Tile:
-        return Tile(cpu, dot, 2)  # with more, LLVM spills the sums
+        return Tile(cpu, dot, short_sums.VECTORS)
 
     def _tile_rows(self) -> int:
         return short_sums.ROWS
 
-    def centre_on(self, zero: Value) -> None:
-        """`zero` is the zero point, as the bytes are read."""
-        values, self.zero, self.is_signed = self.weights.values, zero, not self.image.may_be_small
-        self.offset = max(int(values.max()), -int(values.min()), 1) if self.is_signed else 0
+    def _raise_by(self) -> int:
+        values = self.weights.values
+        return max(int(values.max()), -int(values.min()), 1) if self.is_signed else 0
+
+    @property
+    def is_signed(self) -> bool:
+        return not self.image.may_be_small
 
     def _clear(self) -> None:
         """Stale bytes that fill up a row would look large."""
@@ -203,10 +215,16 @@ class MeasuredBlock(Block):
         limits += self.group * kernel.argument(size)
         self.strays = self._room(runs * short_sums.STRAY * WORD)
         memory = rows, limits, self.rearranged, self.strays, self.split_panel
-        measure, count, offset = map(
-            kernel.argument, (short_sums.measure(kernel.cpu, is_signed), runs, self.offset)
+        rarity = _rarity(kernel.cpu, self.image, values)
+        measure = kernel.argument(short_sums.measure(kernel.cpu, is_signed))
+        sizes = (
+            self.rows.value,
+            self.stride >> 4,
+            kernel.argument(rarity),
+            flip,
+            self.zero,
+            self._offset,
         )
-        sizes = self.rows.value, count, flip, self.zero, offset
         self.is_short = kernel.call(measure, *sizes, *memory).differs(0)
         with kernel.when(~self.is_short):
             self._split(rows, flip, self.zero)

@@ -7,7 +7,7 @@ of the window.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -39,6 +39,7 @@ from xrelay.targets.native.tensors import Assignment
 NEIGHBOURS = 7
 """Summed together, so that they share the loads of weights and words."""
 _MOST_PIXELS = 56
+_PIECE = 16
 _WORDS = 4096
 """Those woven at a time, which stay in the level 1 cache."""
 
@@ -48,8 +49,8 @@ class Folder(NamedTuple):
 
     prepare: Callable[[Value, Value, Value], None]
     """Takes the line, the first pixel and their count."""
-    folds: Sequence[Callable[[Value, Value, int], None]]
-    """Each takes that count, and the first column and the width of a strip."""
+    fold: Callable[[Value, Value, int], None]
+    """Takes that count, and the first column and the width of a strip."""
 
 
 @dataclass
@@ -72,7 +73,7 @@ class ByteDepthwise(Sliding):
 
         kernel = AnyShapeKernel(cpu)
         sums = kernel.scratch("int32", (1 + longest) * strip) + strip
-        prepare, folds = self.folder(kernel, image, longest, sums)
+        prepare, fold = self.folder(kernel, image, longest, sums)
         most, strips = map(kernel.argument, (longest, ceildiv(channels, strip)))
         cost = channels * self._planes * across // 2 + channels
         share = Share(plan, kernel, tuple(outer), width, cost)
@@ -81,8 +82,7 @@ class ByteDepthwise(Sliding):
             prepare(line, first, count)
             pixel = line * kernel.argument(width) + first
             for column, lanes in each_strip(kernel, channels, 0, strips):
-                for fold in folds:
-                    fold(count, column, lanes)
+                fold(count, column, lanes)
                 epilogue.apply_to_strip(kernel, pixel, count, column, lanes, (sums, strip))
         flops = 2 * self.weights.size * dims.product(self.shape[:-1])
         plan.launch(kernel, share.tasks, "depthwise", flops)
@@ -112,7 +112,7 @@ class ByteDepthwise(Sliding):
             own = sums, words + column, weights + column * height
             kernel.call(function, *own, count, lanes, *sizes, taps)
 
-        return Folder(prepare, [fold])
+        return Folder(prepare, fold)
 
     def _packed(self, lanes: int) -> Buffer:
         """For each vector of channels: its starts, and its words by plane and tap."""
@@ -131,20 +131,20 @@ def _woven(lines: list[Value]) -> Value:
     count = lines[0].lanes
     if count == 1:
         return lines[0].code.pack(lines).bitcast("int32")
-    piece = 16 if count == 32 else count  # AVX2 shuffles fast only within 16 bytes
+    # x86 weaves fast only within pieces of 16 bytes, so each is first given what it will end with.
+    pieces = count // _PIECE
+    order = [quarter * pieces + piece for piece in range(pieces) for quarter in range(WORD)]
+    lines = [pinned(each.bitcast("int32").shuffle(order)).bitcast("uint8") for each in lines]
 
     def interleaved(a: Value, b: Value, dtype: str) -> list[Value]:
         """The lower halves of each piece, and the upper ones."""
-        half = piece * 4 // BITS[a.dtype]
+        half = _PIECE * 4 // BITS[a.dtype]
         lower = [at + n for at in range(a.lanes) if not at & half for n in (0, a.lanes)]
         orders = lower, [at + half for at in lower]
         return [pinned(a.shuffle(order, b)).bitcast(dtype) for order in orders]
 
     low, high = (interleaved(a, b, "int16") for a, b in (lines[:2], lines[2:]))
-    quarters = [each for a, b in zip(low, high) for each in interleaved(a, b, "int32")]
-    lanes, run = count // WORD, piece // WORD
-    starts = [quarter * lanes + at for at in range(0, lanes, run) for quarter in range(WORD)]
-    return joined(quarters).shuffle([start + lane for start in starts for lane in range(run)])
+    return joined([each for a, b in zip(low, high) for each in interleaved(a, b, "int32")])
 
 
 @cache

@@ -7,7 +7,6 @@ woven in registers. A table has their addresses, so padding costs the sums nothi
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -65,48 +64,49 @@ def _woven_order(lanes: int) -> list[int]:
 class PairedDepthwise(ByteDepthwise):
     def folder(self, kernel: Kernel, image: ByteImage, longest: int, sums: Pointer) -> Folder:
         cpu, last, (*taps, across, channels) = kernel.cpu, image.windows[-1], self.weights.shape
-        lines, piece, width = math.prod(taps), piece_of(last), 2 * cpu.lanes
-        count = min(channels, width)
-        # The channels of each vector. The last overlaps the one before.
-        firsts = np.arange(0, channels, width).clip(max=channels - count)
-        order = firsts[:, None] + np.arange(width) % count
-        weights = self.weights.reshape(lines, across, channels).astype(np.int16)[..., order]
-        # The first part sets the channels that overlap twice, but the others must add only once.
-        is_later = np.ones((lines, across, 1), bool)
-        is_later[: 3 if lines == 3 else 2, :piece] = False
-        weights[:, :, -1, : -channels % count] *= ~is_later
-        starts = self.starts[order].astype(np.int32)
+        lines, piece, count = math.prod(taps), piece_of(last), min(channels, 2 * cpu.lanes)
+        heights = [3] if lines == 3 else [min(lines - y, 2) for y in range(0, lines, 2)]
+        parts = [_Part(height, piece, last.stride, last.dilation) for height in heights]
+        starts, words = self._packed_for(parts, cpu.lanes, count)
         cells = ceildiv((longest - 1) * last.stride + (across - 1) * last.dilation + 1, 4) * 4
         table = kernel.scratch("int64", lines * cells)
         locate = kernel.argument(_locate(cpu, len(image.windows)))
         source = image.arguments(kernel, image.start(kernel), channels)
-        pitch, total = map(kernel.argument, (cells, channels))
+        sizes = cells, channels, 2 * len(parts), across, piece, last.dilation
+        pitch, total, bottom, end, step, dilation = map(kernel.argument, sizes)
+        fresh = kernel.address(Buffer("int32", starts.size, starts))
+        weights = kernel.address(Buffer("int32", sum(a.size for a in words), np.concatenate(words)))
+        # All parts but those of the last lines are alike.
+        functions = [
+            kernel.argument(_fold(cpu, parts[n], image.data.dtype, count)) for n in (0, -1)
+        ]
+        lengths = [kernel.argument(words[n].size) for n in (0, -1)]
 
         def prepare(line: Value, first: Value, pixels: Value) -> None:
             kernel.call(locate, table, pitch, line, first, pixels, *source)
 
-        def folding(top: int, bottom: int, height: int) -> Callable[[Value, Value, int], None]:
-            """For the parts in these lines."""
-            part = _Part(height, piece, last.stride, last.dilation)
-            corners = itertools.product(range(top, bottom, height), range(0, across, piece))
-            words = np.stack([part.words(weights[y:, x:], cpu.lanes) for y, x in corners])
-            own, fresh = (kernel.address(Buffer("int32", a.size, a)) for a in (words, starts))
-            function = kernel.argument(_fold(cpu, part, image.data.dtype, count))
-            size, start, stop, taps = map(kernel.argument, (words[0].size, top, bottom, across))
+        def fold(pixels: Value, column: Value, lanes: int) -> None:
+            done = kernel.variable(0)
+            with kernel.loop(0, bottom, 2) as y, kernel.loop(0, end, step) as x:
+                function, length = ((y + 2 < bottom).select(*each) for each in (functions, lengths))
+                memory = sums, table + (y * pitch + x * dilation), weights + done.value, fresh
+                kernel.call(function, *memory, pixels, column, lanes, total, pitch, x + y)
+                done.value += length
 
-            def fold(pixels: Value, column: Value, lanes: int) -> None:
-                place = kernel.variable(0)
-                with kernel.loop(start, stop, height) as y, kernel.loop(0, taps, piece) as x:
-                    memory = sums, table + (y * pitch + x * last.dilation), own + place.value, fresh
-                    kernel.call(function, *memory, pixels, column, lanes, total, pitch, x + y)
-                    place.value += size
+        return Folder(prepare, fold)
 
-            return fold
-
-        odd = min(lines, 3) if lines % 2 else 0
-        spans = (0, lines - odd, 2), (lines - odd, lines, odd)
-        folds = [folding(*span) for span in spans if span[0] < span[1]]
-        return Folder(prepare, folds)
+    def _packed_for(self, parts: list[_Part], lanes: int, count: int) -> tuple[Array, list[Array]]:
+        """The starts, and each part's words. A vector has `count` channels; the last overlaps."""
+        *_, across, channels = self.weights.shape
+        firsts = np.arange(0, channels, 2 * lanes).clip(max=channels - count)
+        order = firsts[:, None] + np.arange(2 * lanes) % count
+        weights = self.weights.reshape(-1, across, channels).astype(np.int16)[..., order]
+        words = []
+        for number, x in itertools.product(range(len(parts)), range(0, across, parts[0].taps)):
+            words.append(parts[number].words(weights[2 * number :, x:], lanes).ravel())
+            # The first part may set a channel twice, but the others must add to it only once.
+            weights[:, :, -1, : -channels % count] = 0
+        return self.starts[order].astype(np.int32), words
 
 
 @cache
@@ -173,7 +173,8 @@ def _fold(cpu: Cpu, part: _Part, dtype: str, count: int) -> Code:
                     both = totals[neighbour]
                     for half, words in enumerate(woven):
                         factors = (own + (2 * number + half) * lanes).load(lanes)
-                        both[half] = pinned(dot.multiply_add(words, factors, both[half]))
+                        both[half] = dot.multiply_add(words, factors, both[half])
+                    both[1] = pinned(both[1])
                     left[neighbour] -= 1
                     for half, picks in enumerate(back if left[neighbour] == 0 else ()):
                         before = (prior + ((first + neighbour) * step + half * lanes)).load(lanes)

@@ -34,6 +34,8 @@ _LEAST_WORK = 150_000
 _EPILOGUE_WORK = 16
 """The multiply-adds that take as long as finishing one sum."""
 _TASKS_PER_THREAD = 8
+_LEAST_TILES = 4
+"""So many tiles of rows repay fetching all the weights."""
 
 
 class Tasks(NamedTuple):
@@ -67,7 +69,8 @@ def choose_tasks(
     is_narrow = (tiles < busy * least) & (strips > 1) & (strips < busy)  # too few to go round
     blocks = is_narrow.select(blocks.at_least(4 * busy // strips).at_most(tiles), blocks)
     bands = blocks.at_most(wanted.at_most(busy * _TASKS_PER_THREAD) // busy * busy)
-    runs = (bands % busy).equals(0).select(1, (2 * busy).ceildiv(bands))
+    shares = (strips % busy).equals(0).select(busy, 2 * busy)  # more, to even them out
+    runs = (bands % busy).equals(0).select(1, shares.ceildiv(bands))
     runs = is_narrow.select(strips, runs).at_most(strips)
     return Tasks(groups * bands * runs, bands, blocks, runs)
 
@@ -104,7 +107,7 @@ class ByteProduct(Producer):
         else:
             zero = kernel.argument(image.zero)
         block = MeasuredBlock(*operands)
-        block.centre_on(zero + kernel.argument(image.shift))
+        block.zero = zero + kernel.argument(image.shift)
         return block
 
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
@@ -120,7 +123,7 @@ class ByteProduct(Producer):
         tiles, strips = dims.ceildiv(pixels, block.tile_rows), ceildiv(outputs, width)
         tile_work = dims.minimum(pixels, block.tile_rows) * (depth + _EPILOGUE_WORK) * outputs
         weights_stay = depth * outputs <= plan.cpu.level2_bytes // 2
-        least = block.tiles // 2 if weights_stay else 2 * block.tiles
+        least = min(block.tiles // 2, _LEAST_TILES) if weights_stay else 2 * block.tiles
         sizes = groups, tiles, strips, tile_work, block.tiles, least, plan.threads
         tasks, *counts = plan.choose(choose_tasks, *sizes)
         bands, blocks, runs, height, all_tiles, all_strips, rows = map(

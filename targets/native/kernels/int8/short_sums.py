@@ -14,6 +14,7 @@ may wrap on the way, as long as no pair of products saturates.
 
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
+from itertools import chain
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from xrelay.targets.native.kernels.int8.panels import (
     pinned,
     split_bytes,
 )
+from xrelay.targets.native.kernels.int8.strips import strip_width
+from xrelay.targets.native.kernels.strided_loops import ceildiv
 from xrelay.targets.native.llvm import dots
 from xrelay.targets.native.llvm.code import Code, Variable
 from xrelay.targets.native.llvm.cpu import Cpu
@@ -35,6 +38,8 @@ RUN = 4
 RUN_BYTES = RUN * WORD
 ROWS = 6
 """Those of a tile, which share their chains."""
+VECTORS = 2
+"""Those across a tile. With more, LLVM spills its sums."""
 _LANES = 8
 """Measuring has a tile's rows side by side, in the words of a vector."""
 RECORD = RUN * ROWS + _LANES
@@ -42,8 +47,6 @@ RECORD = RUN * ROWS + _LANES
 _STARTS, _LENGTH = RUN * ROWS, RECORD - 1
 STRAY = 2 + 2 * RUN
 """The words for a stray: its row, its run, and its split words. Their count comes before all."""
-FEW = 6
-"""With more than one stray in so many runs, splitting all words is the faster."""
 LEVELS = 4
 """A chain has 1, 2, 4 or 8 runs, and starts at a multiple of that."""
 _LARGEST = 32767
@@ -54,6 +57,18 @@ def _paired_products(unsigned: Value, signed: Value) -> Value:
     left, right = (each.bitcast("int32") for each in (unsigned, signed))
     zero = left.code.constant(0, "int32", left.lanes)
     return dots.code_chain(left.code.cpu, 1).dot.multiply_add(left, right, zero).bitcast("int16")
+
+
+def rarity(cpu: Cpu, depth: int, columns: int, is_signed: bool) -> int:
+    """With more than one stray in so many runs, splitting all words is the faster. 0 if always.
+
+    The numbers are cycles for one row's run.
+    """
+    panels = ceildiv(columns, VECTORS * cpu.lanes)
+    filled = ceildiv(depth, WORD) / (ceildiv(depth, RUN_BYTES) * RUN)
+    measuring, stray = 7 if is_signed else 2.5, 60 + 22 * panels
+    gain = panels * (9.9 * filled - 6.3) - measuring
+    return round(stray / gain) if gain > 1 else 0
 
 
 def limits(weights: Array, depth: int, is_signed: bool) -> Array:
@@ -109,8 +124,9 @@ def _as_bits(flags: Value) -> Value:
 
 class _Measure(Code):
     def __init__(self, cpu: Cpu, is_signed: bool) -> None:
-        super().__init__(cpu, *("int64",) * 5, *("pointer",) * 5)
-        self.rows, self.runs, self.flip, self.zero, self.offset, source, *rest = self.parameters
+        super().__init__(cpu, *("int64",) * 6, *("pointer",) * 5)
+        self.rows, self.runs, self.rarity, self.flip, self.zero, self.offset = self.parameters[:6]
+        source, *rest = self.parameters[6:]
         self.is_signed, self.source = is_signed, Pointer(source, "uint8")
         self.limits, self.records, self.strays, self.squares = (Pointer(p, "int32") for p in rest)
         self.count = self.variable(0)
@@ -183,12 +199,12 @@ class _Measure(Code):
 
 @cache
 def measure(cpu: Cpu, is_signed: bool) -> Code:
-    """Writes the records and the strays. It gives up and returns 0 if these are not few."""
+    """Writes the records and the strays. It gives up and returns 0 if these are not rare."""
     code = _Measure(cpu, is_signed)
     with code.loop(0, code.rows, ROWS) as top:
         records = code.records + top // ROWS * code.runs * RECORD
         code.write_tile(top, records)
-        with code.when(code.count.value * FEW > (top + 2 * ROWS) * code.runs):
+        with code.when(code.count.value * code.rarity > (top + 2 * ROWS) * code.runs):
             code.leave(0)
         code.join_chains(records)
     code.strays.store(code.count.value)
@@ -204,13 +220,15 @@ class _ShortMultiplier(Multiplier):
         # As a constant, it would take a register from the sums all along.
         self._ones = self.pointer(self.stack("int32", tile.cpu.lanes).as_integer(), "int32")
         self._ones.store(self.constant(0x10001, "int32", tile.cpu.lanes))
+        self._zeros = self.stack("int32", ROWS * strip_width(tile.cpu))
+        for place in chain(*tile.places(self._zeros, ROWS)):
+            place.store(self.constant(0, "int32", tile.cpu.lanes))
 
     def sum_tile(self, grid: list[list[Pointer]], records: Pointer, row: Int) -> None:
         """The int32 sums are in the places of the `grid`, and each chain adds to them."""
-        places, lanes = [place for own in grid for place in own], self.cpu.lanes
+        places, lanes = list(chain(*grid)), self.cpu.lanes
         zeros, run = self.constant(0, "int32", lanes), self.variable(0)
-        for place in places:
-            place.store(zeros)
+        before = self.variable(self._zeros.address)
         with self.forever() as end:
             first = records + run.value * RECORD
             beyond = run.value + (first + _LENGTH).load().cast("int64")
@@ -218,28 +236,39 @@ class _ShortMultiplier(Multiplier):
                 self._words(first + row, RUN, len(grid)) if self.is_signed else [zeros] * len(grid)
             )
             sums = [self.variable(each.bitcast("int16")) for each in starts for _ in grid[0]]
-            self._add_run(sums, first + row, run.value)
-            with self.loop(run.value + 1, beyond) as later:
-                self._add_run(sums, records + later * RECORD + row, later)
-            run.value = beyond
+            with self.block() as summed:
+                if len(grid) == ROWS and not self.is_signed:  # LLVM drops the additions to 0
+                    self._add_run(sums, records + row, run, (beyond, summed))
+                with self.forever():
+                    self._add_run(sums, records + row, run, (beyond, summed))
             ones = self._ones.load(lanes)
-            for place, pairs in zip(places, sums):
-                place.store(self.tile.dot.multiply_add(pairs.value, ones, place.load(lanes)))
+            earlier = chain(*self.tile.places(Pointer(before.value, "int32"), len(grid)))
+            for place, total, pairs in zip(places, earlier, sums):
+                place.store(self.tile.dot.multiply_add(pairs.value, ones, total.load(lanes)))
+            before.value = places[0].address
             with self.when(beyond >= self.runs):
                 self.jump(end)
 
     def _words(self, record: Pointer, step: int, rows: int) -> Iterator[Value]:
         return ((record + (step * ROWS + n)).load().splat(self.cpu.lanes) for n in range(rows))
 
-    def _add_run(self, sums: list[Variable], record: Pointer, run: Value) -> None:
+    def _add_run(
+        self, sums: list[Variable], records: Pointer, counter: Variable, end: tuple[Value, str]
+    ) -> None:
+        """Counts the run, and if that has reached the `end`, leaves for its label."""
+        run = counter.value
+        record = records + run * RECORD
         tile, rows = self.tile, len(sums) // self.tile.vectors
         for step in range(RUN):
             weights = tile.load(self.weights + run * (RUN * tile.width) + step * tile.width)
             pairs = ((word, each) for word in self._words(record, step, rows) for each in weights)
             for total, pair in zip(sums, pairs):
                 products = _paired_products(*(pair[::-1] if self.is_signed else pair))
-                total.value = pinned(total.value + products)
+                total.value = pinned(total.value + products) if rows > 1 else total.value + products
         self._prefetch()
+        counter.value = run + 1
+        with self.when(counter.value >= end[0]):
+            self.jump(end[1])
 
     def add_strays(self) -> None:
         tile, lanes = self.tile, self.cpu.lanes
@@ -247,13 +276,14 @@ class _ShortMultiplier(Multiplier):
             stray = self.extra + (number * STRAY + 1)
             row, run = ((stray + n).load().cast("int64") for n in range(2))
             (places,) = self.places(row, 1)
-            sums = [place.load(lanes) for place in places]
-            for step in range(RUN):
+            sums = [self.variable(place.load(lanes)) for place in places]
+            with self.loop(0, RUN) as step:
                 for part, vectors in enumerate(self.split_step(run * RUN + step)):
-                    word = (stray + (2 + 2 * step + part)).load().splat(lanes)
-                    sums = [tile.dot.multiply_add(word, *each) for each in zip(vectors, sums)]
+                    word = (stray + (2 * step + (2 + part))).load().splat(lanes)
+                    for total, vector in zip(sums, vectors):
+                        total.value = tile.dot.multiply_add(word, vector, total.value)
             for place, total in zip(places, sums):
-                place.store(total)
+                place.store(total.value)
 
 
 @cache
