@@ -16,7 +16,7 @@ from xrelay.targets.native.kernels.few_rows import (
     streaming_kernel,
 )
 from xrelay.targets.native.kernels.sums import MOST_PIECES
-from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile
+from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, row_tiles
 from xrelay.targets.native.llvm.values import NARROW, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
@@ -140,8 +140,7 @@ class Product(Producer):
         step_bytes = tile.step_bytes
         slice_depth = kernel.argument(*plan.choose(choose_slices, depth, step_bytes))
         # While the tiles use a slice, each fetches its share of the next.
-        row, taken = matrix * height + top, bottom - top
-        tiles = (taken + (tile.rows - 1)) // tile.rows
+        tiles = (bottom - top + (tile.rows - 1)) // tile.rows
         share = (tiles + (step_bytes - 1)) // tiles
         sum_rows = MOST_PANELS * PANEL_ROOM if few else MOST_ROWS
         all_sums = kernel.scratch(self.dtype, sum_rows * tile.width)
@@ -163,8 +162,8 @@ class Product(Producer):
         spacing = kernel.argument(room) if packs_rows else 0
         if packs_rows:
             with kernel.loop(0, length) as k, kernel.loop(first_panel, end_panel) as number:
-                step = own + ((number - first_panel) * spacing + k * tile.width)
-                tile.pack_row(kernel, right, [*position, k], number * tile.width, step)
+                row = own + ((number - first_panel) * spacing + k * tile.width)
+                tile.pack_row(kernel, right, [*position, k], number * tile.width, row)
 
         with kernel.loop(first_panel, end_panel) as number:
             column = number * tile.width
@@ -181,14 +180,25 @@ class Product(Producer):
                 is_last = (k + steps).equals(length)
                 following = panel.view("int8") + is_last.select(onward, (k + steps) * step_bytes)
                 part = panel + k * tile.width
-                start = kernel.element(left.load, position) + (top * stride + k), stride
-                sums, ahead = (all_sums, tile.width), packed and (following, share)
-                if not few or most > FEW_ROWS:
-                    with kernel.when(~is_few):
-                        tile.multiply(kernel, taken, depth, start, part, sums, ahead, (k, steps))
-            kept = is_few.select((number - first_panel) * PANEL_ROOM, 0) if few else 0
-            sums = all_sums + kept * tile.width, tile.width
-            epilogue.apply(kernel, row, taken, column, tile.width, sums)
+                # A light epilogue waits for memory, which the next tile's work hides.
+                together = tiles if epilogue.is_costly else is_last.select(1, tiles)
+                with row_tiles(kernel, top, bottom, tile.rows, together) as (index, first, taken):
+                    start = kernel.element(left.load, position) + (first * stride + k), stride
+                    kept = (length > slice_depth).select(first - top, 0)
+                    kept = is_few.select((number - first_panel) * PANEL_ROOM, kept) if few else kept
+                    sums = all_sums + kept * tile.width, tile.width
+                    ahead = packed and (following + index * share * steps, share)
+                    block_at = matrix * height + first, taken, column, tile.width
+                    if not epilogue.is_costly:
+                        with kernel.when(is_last):
+                            epilogue.prefetch(kernel, *block_at)
+                    if not few or most > FEW_ROWS:
+                        with kernel.when(~is_few):
+                            tile.multiply(
+                                kernel, taken, depth, start, part, sums, ahead, (k, steps)
+                            )
+                    with kernel.when(is_last):
+                        epilogue.apply(kernel, *block_at, sums, fetches_next=epilogue.is_costly)
         flops = 2 * count * rows * depth * columns * tile.terms
         plan.launch(kernel, blocks[0], "matmul", flops)
 

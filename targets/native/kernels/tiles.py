@@ -36,6 +36,9 @@ Sums = list[list[Variable]]
 _AHEAD = 8
 """The target is fetched so many rows before it is written."""
 _SHALLOW = 64
+"""The depth up to which storing a tile's sums takes a good part of its time."""
+_COSTLY = 12
+"""The cost of an epilogue that computes for longer than it waits for memory."""
 _TOGETHER = 4
 """So many vectors are finished as one, so that their long chains of instructions interleave."""
 _STRIDED = "pointer", "int64"
@@ -391,6 +394,7 @@ class Epilogue:
         self._work, _ = work.coalesce(*range(1, outer + 1), work.rank - 1)
         self._read = self._work.read_of(result)
         self.outer: Sequence[Int] = ()
+        self.is_costly = nodes.total_cost(work.value.node) >= _COSTLY
 
     def within(self, position: Sequence[Int]) -> "Epilogue":
         narrowed = copy.copy(self)
@@ -402,11 +406,12 @@ class Epilogue:
 
     def prefetch(self, kernel: Kernel, row: Int, rows: Int, column: Int, width: int) -> None:
         """Start to fetch the memory that `apply` will read and write for the same block."""
-        work = self._work
         with kernel.loop(row, row + rows) as number:
-            position = [*self._position(kernel, number), column]
-            kernel.prefetch(work.value, position, width)
-            kernel.prefetch(work.target, position, width, writing=True)
+            self._prefetch_row(kernel, [*self._position(kernel, number), column], width)
+
+    def _prefetch_row(self, kernel: Kernel, position: Sequence[Int], width: int) -> None:
+        kernel.prefetch(self._work.value, position, width)
+        kernel.prefetch(self._work.target, position, width, writing=True)
 
     def finish(
         self, kernel: Kernel, vectors: Sequence[tuple[Int, Int, Value]], count: Int | None = None
@@ -450,10 +455,12 @@ class Epilogue:
         column: Int,
         width: int,
         sums: Strided,
+        fetches_next: bool = False,
     ) -> None:
         """Finish the block at `row` and `column`, which is a multiple of `width`.
 
         `sums` points at the block, with the stride of its rows. Columns past the end are skipped.
+        With `fetches_next`, the block to its right is prefetched on the way.
         """
         work, (block, stride) = self._work, sums
         extent, target = work.shape[-1], work.target.load
@@ -463,6 +470,8 @@ class Epilogue:
         assert isinstance(self._read, Load)
         with kernel.loop(0, rows) as offset:
             position = self._position(kernel, offset + row)
+            if fetches_next:
+                self._prefetch_row(kernel, [*position, end], width)
             given: dict[Node, Pointer] = {self._read: block + (offset * stride - column)}
             cursors: Iterable[Cursor]
             if lanes == width and extent % width == 0:  # a loop would load its constants again
