@@ -84,8 +84,12 @@ class Slices(NamedTuple):
 
 
 def choose_slices(depth: Number, step_bytes: Number) -> Slices:
-    count = depth.ceildiv((_SLICE_BYTES // step_bytes).at_least(_LEAST_SLICE))
-    return Slices(depth.ceildiv(count.at_most(MOST_PIECES)).rounded_up(16).at_least(1))
+    return choose_pieces(depth, (_SLICE_BYTES // step_bytes).at_least(_LEAST_SLICE))
+
+
+def choose_pieces(depth: Number, deepest: Number) -> Slices:
+    count = depth.ceildiv(deepest).at_most(MOST_PIECES)
+    return Slices(depth.ceildiv(count).rounded_up(16).at_least(1))
 
 
 @dataclass
@@ -138,7 +142,12 @@ class Product(Producer):
         matrix, top = block // all_blocks, block % all_blocks * block_rows
         position, bottom = kernel.unravel(matrix, batch), kernel.minimum(top + block_rows, height)
         step_bytes = tile.step_bytes
-        slice_depth = kernel.argument(*plan.choose(choose_slices, depth, step_bytes))
+        if tile.needs_runs(depth):  # the sums are written after each run anyway
+            (sliced,) = plan.choose(choose_pieces, depth, tile.longest_run)
+        else:
+            (sliced,) = plan.choose(choose_slices, depth, step_bytes)
+        slice_depth = kernel.argument(sliced)
+        in_one_call = sliced if dims.proves_le(sliced, tile.longest_run) else depth
         # While the tiles use a slice, each fetches its share of the next.
         tiles = (bottom - top + (tile.rows - 1)) // tile.rows
         share = (tiles + (step_bytes - 1)) // tiles
@@ -195,7 +204,7 @@ class Product(Producer):
                     if not few or most > FEW_ROWS:
                         with kernel.when(~is_few):
                             tile.multiply(
-                                kernel, taken, depth, start, part, sums, ahead, (k, steps)
+                                kernel, taken, in_one_call, start, part, sums, ahead, (k, steps)
                             )
                     with kernel.when(is_last):
                         epilogue.apply(kernel, *block_at, sums, fetches_next=epilogue.is_costly)
