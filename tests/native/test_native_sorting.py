@@ -97,4 +97,5 @@ def test_suppression_that_keeps_many_boxes(dtype):
 
     module = trace(suppress, (1, "n", 4), (1, 2, "n"), (), dtype=dtype)
     cases = [(0.1, 0), (0, np.nan), (0.3, -np.inf), (0.05, 1e30), (-1, 0)]
-    check_exactly(module, *(case(*each) for each in cases))
+    exe = check_exactly(module, *(case(*each) for each in cases))
+    assert len(exe(*case(0, 0))) > 2 * 256
