@@ -107,9 +107,9 @@ def recur(plan: Plan, rounds: Sequence[Round], is_reversed: bool) -> None:
         time = (direction + int(is_reversed) > 0).select(length - 1 - step, step)
         place = _Place(time, direction, rows)
         for number, each in enumerate(rounds):
+            with kernel.when(parts > 1):
+                _fetch_source(kernel, each.source, place)
             with _claimed_parts(kernel, words, parts, done + number) as claimed:
-                with kernel.when(parts > 1):
-                    _fetch_source(kernel, each.source, place)
                 first, end = part(kernel.argument(groups), claimed, parts)
                 with kernel.loop(first, end) as index:
                     # To and fro, so that a step starts with the weights that were read last.
