@@ -180,9 +180,10 @@ def test_one_row_times_an_input_takes_its_vectors_along_the_columns(depth):
     assert set(families(exe)) == {"columns"}
 
 
-def test_few_rows_times_long_panels():
-    w = floats(2051, 21)
-    check(trace(lambda x: x @ w, ("n", 2051)), *([floats(rows, 2051)] for rows in range(5)))
+@pytest.mark.parametrize("depth", [3, 2051, 8195])
+def test_few_rows_times_panels_of_any_depth(depth):
+    w = floats(depth, 21)
+    check(trace(lambda x: x @ w, ("n", depth)), *([floats(rows, depth)] for rows in range(5)))
 
 
 def test_few_rows_give_the_same_bits_however_the_panels_are_dealt():

@@ -159,7 +159,7 @@ class Product(Producer):
         if packed and few:
             slice_depth = is_few.select(length.at_least(1), slice_depth)
             with kernel.when(is_few):
-                function = kernel.argument(streaming_kernel(tile, few))
+                function = kernel.argument(streaming_kernel(tile, few, depth))
                 first_weight = kernel.address(packed) + first_panel * tile.width * length
                 operands = kernel.element(left.load, position), stride, end_panel - first_panel
                 kernel.call(function, height, length, *operands, first_weight, all_sums)
