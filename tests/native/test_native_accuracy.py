@@ -30,6 +30,14 @@ def test_subnormal_results_are_kept(function, exact):
         assert not run(x)[-3:].any()
 
 
+def test_gelu_errs_by_a_few_roundings_of_its_input():
+    x = np.float32([*np.linspace(-12, 12, 20001), 1e-30, 1e4, -1e4, 3e38, -3e38])
+    found = compile_whole(trace(lambda x: nn.gelu(x), ("n",)))(x)
+    error = abs(found - x * scipy.special.ndtr(x.astype(float)))
+    assert (error <= 4e-7 * abs(x)).all()
+    assert error[x < 0].max() < 1.5e-7
+
+
 def test_a_subnormal_attention_weight_meets_its_value():
     module = trace(lambda q, k, v: nn.attention(q, k, v), (1, 1, 2, 1), (1, 1, 2, 1), (1, 1, 2, 2))
     operands = (

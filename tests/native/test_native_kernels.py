@@ -24,6 +24,13 @@ def test_product_with_weights_and_epilogue(cpu, depth, columns):
     assert families(exe) == ["matmul"]
 
 
+@pytest.mark.parametrize("depth", [20, 300, 8300])
+def test_a_costly_epilogue_follows_a_block_of_any_height(depth):
+    w = floats(depth, 32) / depth**0.5
+    module = trace(lambda x: relay.nn.gelu(x @ w), ("n", depth))
+    check(module, *([floats(n, depth)] for n in range(4, 27)))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 def test_product_of_two_inputs(dtype):
     module = trace(

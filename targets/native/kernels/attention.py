@@ -27,9 +27,9 @@ from xrelay.targets.native.tensors import Assignment, Space, Tensor, typical
 
 _LONGEST_PREFETCH = 128
 _ROWS_AHEAD = 16
-_TILES_AT_ONCE = 8
-_KEYS_PER_TILE = 192
-"""With many keys, several tiles of queries share each panel while it is in a near cache."""
+_TILES_AT_ONCE = 4
+_MANY_KEYS = 512
+"""With so many keys, more tiles of queries share each panel while it is in a near cache."""
 _LEAST_BLOCK = 48
 """Queries enough to repay packing the keys and values again."""
 
@@ -44,7 +44,7 @@ class Queries(NamedTuple):
 def choose_queries(heads: Number, rows: Number, keys: Number, threads: Number) -> Queries:
     wanted = (heads % threads).equals(0).select(1, (4 * threads).ceildiv(heads))
     block = rows.ceildiv(wanted.at_most(rows // _LEAST_BLOCK))
-    tiles = (keys // _KEYS_PER_TILE).at_least(2).at_most(_TILES_AT_ONCE)
+    tiles = (keys < _MANY_KEYS).select(_TILES_AT_ONCE // 2, _TILES_AT_ONCE)
     return Queries(heads * rows.ceildiv(block), rows.ceildiv(block), block, tiles)
 
 
@@ -121,8 +121,6 @@ def _pack_keys(kernel: Kernel, tile: RegisterTile, keys: Tensor, batch: list[Int
         tile.dtype, tile.panels(count) * tile.width * depth + tile.panel_room(0)
     )
     with kernel.loop(0, kernel.size(count), tile.width) as key:
-        with kernel.loop(key + tile.width, key + 2 * tile.width) as later:
-            _prefetch_row(kernel, keys, [*batch, later])
         tile.pack(kernel, keys.swapped(), batch, key, panels + key * kernel.size(depth))
     return panels
 
