@@ -75,8 +75,8 @@ class Crew:
     def result(self, function: Callable[..., Result], *arguments: Hashable) -> Result:
         """Until it is there, the caller works on the calls that wait."""
         job = function, arguments
-        while job not in self._results and self._call_next():
-            pass
+        while job not in self._results and self._waiting:
+            self._call_next()
         if job not in self._results:
             self._join()
         if job not in self._results:
@@ -96,15 +96,13 @@ class Crew:
             thread.wait()
 
     def _work(self) -> None:
-        while self._call_next():
-            pass
+        while self._waiting:
+            with suppress(Exception):
+                self._call_next()
 
-    def _call_next(self) -> bool:
-        """False if no call waits."""
+    def _call_next(self) -> None:
         try:
             function, arguments = job = self._waiting.popleft()
-        except IndexError:
-            return False
-        with suppress(Exception):
-            self._results[job] = function(*arguments)
-        return True
+        except IndexError:  # another thread has just taken the last
+            return
+        self._results[job] = function(*arguments)

@@ -65,6 +65,20 @@ def test_an_error_is_raised_in_the_caller():
         jit.compile_functions(CPU.machine, sources(3) | {"bad": jit.Source("nonsense")})
 
 
+def test_what_a_signal_handler_raises_while_the_caller_helps_is_not_lost(monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+
+    def give_up(*_):
+        raise TimeoutError
+
+    handler = signal.signal(signal.SIGUSR1, give_up)
+    with pytest.raises(TimeoutError), Crew() as crew:
+        crew.start(signal.raise_signal, signal.SIGUSR1)
+        crew.start(abs, -1)
+        crew.result(abs, -1)
+    signal.signal(signal.SIGUSR1, handler)
+
+
 def test_ctrl_c_drops_the_calls_that_wait_and_awaits_those_that_run():
     all_started, ended = threading.Barrier(4, timeout=30), []
 
