@@ -85,8 +85,8 @@ class Appending:
             main in functions.references(each) for each in functions.functions(module)
         )
         # In the order in which they are computed, so that each can go straight into its stack.
-        places = {value: n for n, op in enumerate(block.ops) for value in op.results}
-        ready = [places.get(value, 0) for value in functions.returned(block)[-self._count :]]
+        places: dict[object, int] = {op: n for n, op in enumerate(block.ops)}
+        ready = [places.get(value.owner, 0) for value in functions.returned(block)[-self._count :]]
         for number in sorted(range(0 if is_called else self._count), key=ready.__getitem__):
             at = number - self._count
             if found := _growth_of(block.args[at], declared[at], functions.returned(block)[at]):

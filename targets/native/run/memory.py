@@ -55,16 +55,15 @@ class Stacks:
         sources = [kinds.index(each) if each in kinds else -1 for each in results]
 
         def allocate() -> list[Array]:
-            parts = [iter(self._stack(n, counts[kind], *kind)) for n, kind in enumerate(kinds)]
+            parts = [iter(self._stack(n, counts[kind], kind)) for n, kind in enumerate(kinds)]
             return [
                 np.empty(*kind) if n < 0 else next(parts[n]) for n, kind in zip(sources, results)
             ]
 
         return allocate if kinds else None
 
-    def _stack(
-        self, number: int, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> Array:
+    def _stack(self, number: int, count: int, kind: _Kind) -> Array:
+        shape, dtype = kind
         spares, size = self._spares[number], count * math.prod(shape) * dtype.itemsize
         try:
             block = spares.pop()
