@@ -218,15 +218,9 @@ def test_wide_tiles_widen_bfloat16_in_pairs(columns, monkeypatch):
     check(trace(lambda x: x @ w, ("n", 301)), *([floats(rows, 301)] for rows in (1, 3, 7)))
 
 
-def test_scales_and_tied_tables_that_are_exactly_bfloat16():
-    codes, scales = blocks(530, 530, 4, 32)
-    scales, table = (
-        each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (scales, floats(530, 530))
-    )
-
-    def between(rows):
-        weights = relay.qnn.dequantize_blocks(codes, scales, columns=530, block_size=32)
-        return relay.nn.dense(rows, weights)
-
-    exe = check(tied(lambda: relay.const(table), between), [np.arange(2)], [np.arange(9)])
-    assert families(exe).count("block matmul") == 2
+@pytest.mark.parametrize("block", [16, 32])
+def test_scales_that_are_exactly_bfloat16(block):
+    codes, scales = blocks(300, 224, 4, block)
+    scales = scales.astype(ml_dtypes.bfloat16).astype(np.float32)
+    module = tied(lambda: relay.qnn.dequantize_blocks(codes, scales, columns=224, block_size=block))
+    assert "block matmul" in families(check(module, [np.arange(2)], [np.arange(9)]))

@@ -48,10 +48,9 @@ def panel_decoder(coding: Coding, width: int) -> Code:
     code = Code(coding.cpu, "int64", "int64", "int64", *["pointer"] * (4 + len(coding.tables)))
     count, columns, first, turned, panel, entries, words, *tables = code.parameters
     source, lanes = (Pointer(words, "int32") + first, coding.words), code.cpu.lanes
-    is_plain = coding.bits == 32
-    target = Pointer(panel if is_plain else turned, "int32"), width
+    target = Pointer(turned if tables else panel, "int32"), width
     _turn(code, source, target, count, columns, width)
-    if is_plain:
+    if not tables:
         return code
     places = _entries(coding, entries, 0, width)
     for table, (name, dtype) in zip(tables, coding.tables):

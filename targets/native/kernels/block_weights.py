@@ -17,7 +17,6 @@ from xrelay.targets.native.kernels.few_rows import narrowest
 from xrelay.targets.native.kernels.strided_loops import ceildiv
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Chain, code_chain
-from xrelay.targets.native.llvm.shuffles import bfloat16_halves
 from xrelay.targets.native.llvm.values import BITS, Instructions, Value
 from xrelay.targets.native.nodes import Buffer, Node
 from xrelay.targets.native.tensors import Tensor
@@ -98,8 +97,6 @@ class Coding(NamedTuple):
     def decoded(self, words: Value, tables: dict[str, Value], exponents: Value) -> Iterator[Value]:
         if self.bits == 32:
             return iter([words.bitcast("float32")])
-        if self.bits == 16:
-            return iter(bfloat16_halves(words))
         planes, scales = self.centered(words, tables, exponents), tables["scales"]
         if "offsets" in tables:
             return (each.multiply_add(scales, tables["offsets"]) for each in planes)
@@ -116,7 +113,7 @@ def exponent_bits(code: Instructions) -> Value:
 
 @dataclass(eq=False)
 class BlockWeights(Node):
-    """`(code - zero) * scale + offset`, or plain bfloat16 or float32 if a code has 16 or 32 bits.
+    """`(code - zero) * scale + offset`, or plain float32 if a code has 32 bits.
 
     It is the node of a tensor that only products and look-ups read.
     """
@@ -134,10 +131,7 @@ class BlockWeights(Node):
 
     @staticmethod
     def of_floats(rows: Array) -> "BlockWeights":
-        """The rows themselves, unless a copy in bfloat16 is exact."""
-        rows = np.ascontiguousarray(rows if rows.shape[1] % 2 else narrowest(rows))
-        bits = 8 * rows.itemsize
-        return BlockWeights("float32", rows.view(np.int32), bits, 32 // bits, {})
+        return BlockWeights("float32", rows.view(np.int32), 32, 1, {})
 
     @staticmethod
     def of(
