@@ -1,7 +1,7 @@
 """Exact products of quantised tensors.
 
-With constant weights the data stays bytes, and the zero points are accounted for afterwards: for
-sums along the depth,
+With constant weights the data stays bytes, and the zero points are mostly accounted for afterwards:
+for sums along the depth,
 
     sum((x - zero) * (w + excess)) = sum(x * w) + excess * sum(x) - zero * sum(w + excess)
 
@@ -21,10 +21,11 @@ from xrelay.dialects.ops import quantization as qnn
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernels.images import positions
-from xrelay.targets.native.kernels.int8.blocks import ByteWeights, MeasuredBlock
+from xrelay.targets.native.kernels.int8.blocks import ByteWeights
 from xrelay.targets.native.kernels.int8.depthwise import ByteDepthwise
 from xrelay.targets.native.kernels.int8.depthwise_pairs import PairedDepthwise
 from xrelay.targets.native.kernels.int8.lines import ByteImage, is_pointwise
+from xrelay.targets.native.kernels.int8.measured_blocks import repays_measuring
 from xrelay.targets.native.kernels.int8.product import ByteProduct
 from xrelay.targets.native.kernels.int8.winograd import ByteWinograd, suits_winograd
 from xrelay.targets.native.kernels.words import fills_words, word_convolution, word_product
@@ -147,7 +148,7 @@ def _byte_product(
     known = ByteWeights(values, excess, _starts(image, totals))
     if suits_winograd(plan.cpu, image, known):
         product: Producer = ByteWinograd(image, known, shape)
-    elif MeasuredBlock.suits(plan.cpu, image, values) and _is_one_of_the_bytes(zero, image):
+    elif repays_measuring(plan.cpu, image, values) and _is_one_of_the_bytes(zero, image):
         known, zero = known._replace(starts=0 * totals), zero.resized((1,) * zero.rank).reshape(())
         return plan.pending(ByteProduct(image, pair_dot(plan.cpu), known, shape, zero))
     else:

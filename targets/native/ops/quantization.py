@@ -53,7 +53,7 @@ def _rounded(quotient: Value, least: Value, most: Value) -> Value:
 
 
 _BOUNDS: dict[Callable[..., Any], Callable[..., float]] = {
-    Value.cast: abs,
+    Value.cast: float,
     Value.multiply_add: lambda a, b, c: a * b + c,
     _rounded: lambda _, least, most: max(least, most),
     operator.add: operator.add,

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernel import Kernel
-from xrelay.targets.native.kernels.int8 import short_sums
 from xrelay.targets.native.kernels.int8.lines import ByteImage, copy_rows
 from xrelay.targets.native.kernels.int8.panels import WORD, Tile, multiply, split_rows
 from xrelay.targets.native.kernels.int8.strips import strip_width
 from xrelay.targets.native.kernels.strided_loops import ceildiv
-from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.dots import Dot, byte_dot
+from xrelay.targets.native.llvm.dots import Dot
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
@@ -33,7 +31,7 @@ class ByteWeights(NamedTuple):
     """What the sum of each output starts from."""
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
     """A `Multiplier`, and those of its arguments that depend on which it is."""
 
     function: Value
@@ -46,6 +44,8 @@ class Block:
 
     multiple = WORD
     """Rows are filled up to a multiple of so many bytes, which meet weights of 0."""
+    fixed_rows = fixed_vectors = 0
+    """Those of a tile, unless the registers decide."""
 
     def __init__(
         self,
@@ -59,29 +59,23 @@ class Block:
         self.plan, self.kernel, self.image = plan, kernel, image
         self.weights, self.group = weights, group
         cpu, (groups, depth, self.outputs) = plan.cpu, weights.values.shape
-        self.depth, self.tile = ceildiv(depth, self.multiple) * self.multiple, self._tile(cpu, dot)
+        self.depth = ceildiv(depth, self.multiple) * self.multiple
+        self.tile = Tile(cpu, dot, self.fixed_vectors or Tile.widest(cpu, dot).vectors)
         self.is_flat = image.is_flat and groups == 1 and depth == self.depth
         self.splits, width = dot.terms != WORD, strip_width(cpu)
-        self.tile_rows = self._tile_rows()
+        self.tile_rows = self.fixed_rows or next(self.tile.across(self.outputs))[1].rows
         fitting = min(_SUMS_BYTES // (width * WORD), cpu.level2_bytes // 2 // depth)
         self.tiles = max(fitting // self.tile_rows, 2)
         """So many are best, and there is room for twice as many."""
         self.stride, self.rows = kernel.argument(self.depth), kernel.variable(0)
-        self._steps = kernel.argument(ceildiv(depth, WORD))
-        self.offset = self._raise_by()
-        self._offset = kernel.argument(self.offset)
+        self._steps, self._raised = map(kernel.argument, (ceildiv(depth, WORD), self.offset))
         self.sums = self._room(width * WORD).view("int32")
         self.bytes = self._room(self.depth)
         self.rearranged = self._room(2 * self.splits * self.depth)
         self.split_panel = kernel.scratch("int16", self.splits * self.depth * self.tile.width)
 
-    def _tile(self, cpu: Cpu, dot: Dot) -> Tile:
-        return Tile.widest(cpu, dot)
-
-    def _tile_rows(self) -> int:
-        return next(self.tile.across(self.outputs))[1].rows
-
-    def _raise_by(self) -> int:
+    @cached_property
+    def offset(self) -> int:
         """What is added to the panels' bytes."""
         return 0
 
@@ -94,9 +88,8 @@ class Block:
         depth = self.weights.values.shape[1]
         self.rows.value = bottom - top
         if self.is_flat:
-            self._prepare(
-                image.start(kernel) + top * self.stride, kernel.argument(abs(image.shift))
-            )
+            flip = kernel.argument(abs(image.shift))
+            self._prepare(image.start(kernel) + top * self.stride, flip)
         else:
             channels = depth // math.prod(window.kernel for window in image.windows)
             start = image.start(kernel) + self.group * kernel.argument(channels)
@@ -139,13 +132,13 @@ class Block:
         function = self.kernel.argument(split_rows(self.plan.cpu))
         self.kernel.call(function, self.rearranged, rows, self.rows.value * self.stride, flip, zero)
 
-    def _call(self, tile: Tile) -> _Call:
+    def _call(self, tile: Tile) -> Call:
         left, extra = (self.rearranged, self.split_panel) if self.splits else (self.bytes,) * 2
-        return _Call(self.kernel.argument(multiply(tile, self.splits)), left.address, extra.address)
+        return Call(self.kernel.argument(multiply(tile, self.splits)), left.address, extra.address)
 
-    def _run(self, call: _Call, panel: Pointer, sums: Pointer) -> None:
+    def _run(self, call: Call, panel: Pointer, sums: Pointer) -> None:
         function, left, extra = call
-        sizes = self.stride >> 2, self._offset
+        sizes = self.stride >> 2, self._raised
         self.kernel.call(function, self.rows.value, self._steps, left, panel, sums, extra, *sizes)
 
     def _panels(self, values: Array, starts: Array) -> Pointer:
@@ -158,78 +151,3 @@ class Block:
         self, values: Array, dtype: str, size: int, pack: Callable[[Array], None]
     ) -> Pointer:
         return self.kernel.address(self.plan.packed((id(values), dtype), dtype, size, pack))
-
-
-def _rarity(cpu: Cpu, image: ByteImage, values: Array) -> int:
-    _, depth, outputs = values.shape
-    return short_sums.rarity(cpu, depth, outputs, not image.may_be_small)
-
-
-class MeasuredBlock(Block):
-    """It subtracts the zero point itself, and sums in 16 bits if what is left is small enough."""
-
-    multiple = short_sums.RUN_BYTES
-    zero: Value
-    """The zero point, as the bytes are read."""
-
-    @staticmethod
-    def suits(cpu: Cpu, image: ByteImage, values: Array) -> bool:
-        has_pairs_only = byte_dot(cpu, 0) != byte_dot(cpu, 128)
-        return has_pairs_only and _rarity(cpu, image, values) > 0
-
-    def _tile(self, cpu: Cpu, dot: Dot) -> Tile:
-        return Tile(cpu, dot, short_sums.VECTORS)
-
-    def _tile_rows(self) -> int:
-        return short_sums.ROWS
-
-    def _raise_by(self) -> int:
-        values = self.weights.values
-        return max(int(values.max()), -int(values.min()), 1) if self.is_signed else 0
-
-    @property
-    def is_signed(self) -> bool:
-        return not self.image.may_be_small
-
-    def _clear(self) -> None:
-        """Stale bytes that fill up a row would look large."""
-        if self.weights.values.shape[1] < self.depth:
-            with self.kernel.loop(1, self.rows.value + 1) as row:
-                end = self.bytes + (row * self.stride - self.multiple)
-                end.store(self.zero.cast("uint8").splat(self.multiple))
-
-    def _prepare(self, rows: Pointer, flip: Int) -> None:
-        kernel, values, depth, is_signed = (
-            self.kernel,
-            self.weights.values,
-            self.depth,
-            self.is_signed,
-        )
-        runs = depth // self.multiple
-
-        def pack(flat: Array) -> None:
-            flat[:] = short_sums.limits(values, depth, is_signed).ravel()
-
-        size = short_sums.LEVELS * runs * 2
-        limits = self._packed(values, "int16", len(values) * size, pack)
-        limits += self.group * kernel.argument(size)
-        self.strays = self._room(runs * short_sums.STRAY * WORD)
-        memory = rows, limits, self.rearranged, self.strays, self.split_panel
-        rarity = _rarity(kernel.cpu, self.image, values)
-        measure = kernel.argument(short_sums.measure(kernel.cpu, is_signed))
-        sizes = (
-            self.rows.value,
-            self.stride >> 4,
-            kernel.argument(rarity),
-            flip,
-            self.zero,
-            self._offset,
-        )
-        self.is_short = kernel.call(measure, *sizes, *memory).differs(0)
-        with kernel.when(~self.is_short):
-            self._split(rows, flip, self.zero)
-
-    def _call(self, tile: Tile) -> _Call:
-        function = self.kernel.argument(short_sums.multiply_measured(tile, self.is_signed))
-        short = function, self.rearranged.address, self.strays.address
-        return _Call(*map(self.is_short.select, short, super()._call(tile)))

@@ -1,7 +1,5 @@
 """Looks bytes up in a constant table of 256, a vector at a time."""
 
-import numpy as np
-
 from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernel import Kernel
 from xrelay.targets.native.llvm import dots
@@ -30,13 +28,14 @@ class ByteTable:
         assert isinstance(kernel, Kernel)
         width, table = 4 * kernel.cpu.lanes, kernel.address(self._buffer)
         name = {32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}[width]
+        repeated = [lane % _PIECE for lane in range(width)]
         data, results = data.splat(max(count, 2)), []
         for start in range(0, count, width):
             own = data.shuffle([min(start + lane, count - 1) for lane in range(width)])
             halves = [kernel.constant(0, "int8", width)] * 2
             for half, index in enumerate((own ^ -128, own)):
                 for first in range(128 * half, 128 * (half + 1), _PIECE):
-                    piece = (table + first).load(_PIECE).shuffle(list(np.arange(width) % _PIECE))
+                    piece = (table + first).load(_PIECE).shuffle(repeated)
                     halves[half] ^= dots.instruction(name, "int8", piece, index)
                     index = index.intrinsic("ssub.sat", _PIECE)
             results.append(halves[0] ^ halves[1])

@@ -11,11 +11,12 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
 from xrelay.targets.native.kernels.images import positions, unless_scattered
-from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights, MeasuredBlock
+from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights
 from xrelay.targets.native.kernels.int8.lines import (
     ByteImage,
     is_pointwise,
 )
+from xrelay.targets.native.kernels.int8.measured_blocks import MeasuredBlock
 from xrelay.targets.native.kernels.int8.strips import (
     StripEpilogue,
     each_strip,
