@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
@@ -30,12 +31,14 @@ from xrelay.targets.native.kernels.tiles import Epilogue
 from xrelay.targets.native.llvm.code import Variable
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
+from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.tensors import Assignment, Tensor, apply, dense_strides
+from xrelay.targets.native.tensors import Assignment, Tensor, apply
 
 _NEIGHBOURS = 8, 7, 6, 5, 4
 _SLAB = 256
 """So many channels, or up to twice that, are done at a time: their rows stay in the cache."""
+_LEAST_BAND = 64
 _FEW_CHANNELS = 3
 _MOST_SLICES = 25
 
@@ -63,6 +66,18 @@ def fold_windows(
             term = term.slice(axis, start + at * window.dilation, window.count, window.stride)
         terms.append(term * weights.slice(0, number, 1).broadcast(shape) if weights else term)
     return reduce(partial(apply, fold.combine), terms)
+
+
+class Bands(NamedTuple):
+    bands: Count
+    height: Count
+
+
+def choose_bands(rows: Number, width: Number, threads: Number) -> Bands:
+    """The 1x1 layers around give each thread a band of rows, or with few pixels, some channels."""
+    bands = (rows * width >= threads * _LEAST_BAND).select(threads, 1)
+    height = rows.ceildiv(bands)
+    return Bands(rows.ceildiv(height), height)
 
 
 @dataclass
@@ -112,16 +127,22 @@ class Channelwise(Sliding):
         length = dims.ceildiv(channels, slabs * lanes) * lanes
         slabs = dims.ceildiv(channels, length) if slabs > 1 else 1
         cost = length * (taps * self.group + 4)
-        share = Share(plan, kernel, (slabs, *outer), width, cost)
+        rows = dims.product(outer)
+        bands, height = (
+            plan.choose(choose_bands, rows, width, plan.threads) if slabs != 1 else (1, rows)
+        )
+        share = Share(plan, kernel, (bands, slabs, height), width, cost)
         with (
-            share.rows() as ((slab, *position), span),
+            share.rows() as ((band, slab, offset), span),
+            kernel.when((row := band * kernel.argument(height) + offset) < kernel.argument(rows)),
             kernel.loop(*span, self._neighbours) as first,
         ):
+            position = kernel.unravel(row, outer)
             start = slab * kernel.argument(length)
             own = start, (start + kernel.argument(length)).at_most(kernel.size(channels))
             image.list_taps(kernel, [*position, first], table, list(self._uses))
-            row = kernel.dot(position, dense_strides((*outer, width)))
-            pixels = [(first + n).at_most(span[1] - 1) + row for n in range(self._neighbours)]
+            left = row * kernel.size(width)
+            pixels = [(first + n).at_most(span[1] - 1) + left for n in range(self._neighbours)]
             for cursor in channel_vectors(kernel, [0], channels, lanes, own):
                 totals = Totals(kernel, self.fold, identity, pieces, self._neighbours, terms)
                 with kernel.loop(0, pieces) as piece:
