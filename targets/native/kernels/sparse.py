@@ -101,7 +101,10 @@ def choose_blocks(
     count = pixels.ceildiv((room // pixel_bytes).at_least(_LEAST_BLOCK).at_most(_LARGEST_BLOCK))
     weights_stay = weights * 4 <= room  # so blocks can be small
     count = weights_stay.select(count.at_least(wanted.at_most(pixels // _SMALL_BLOCK)), count)
-    count = (count > 1).select(count.rounded_up(threads).at_most(pixels.ceildiv(2)), count)
+    count = count.at_least((2 * threads).ceildiv(panels).at_most(pixels // _FEW_PIXELS))
+    count = (2 * count > threads).select(
+        count.rounded_up(threads).at_most(pixels.ceildiv(2)), count
+    )
     # Each run of panels makes the block's masks again.
     runs = (count < threads).select(wanted.ceildiv(count), 1).at_most(panels)
     return PixelBlocks(count * runs, count, runs)
