@@ -190,6 +190,15 @@ def test_layers_of_attention_share_a_copy_of_a_bias_whose_heads_are_innermost():
     assert families(exe) == ["copy", "attention", "attention"]
 
 
+def test_attention_to_values_in_pieces_that_lie_by_columns():
+    def program(q, k, old, new):
+        values = relay.concatenate([old, relay.transpose(new, (0, 1, 3, 2))], axis=2)
+        return relay.nn.attention(q, k, values)
+
+    shapes = (1, 2, 20, 8), (1, 2, 30, 8), (1, 2, 19, 160), (1, 2, 160, 11)
+    check(trace(program, *shapes), [floats(*shape) for shape in shapes])
+
+
 def test_broadcasting_that_is_decided_at_run_time(cpu):
     module = trace(lambda a, b: relay.exp(a) * b + a, ("n", "m"), ("p", "q"))
     shapes = [(5, 37), (1, 37), (5, 1), (1, 1)]

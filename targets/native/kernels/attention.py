@@ -60,7 +60,7 @@ class FusedAttention(Product):
             return
         read, scores = found
         plan.fill(*passes.space.roots, but=[*passes.results, read.buffer])
-        passes.space = _along_keys(plan, passes.space, read)
+        passes.space = _along_keys(plan, passes.space)
         operands = _operands(scores, read, passes, self.right)
         parts = (*operands.keys, *operands.values)
         plan.fill(operands.queries.node, *(each.tensor.node for each in parts))
@@ -86,7 +86,7 @@ class FusedAttention(Product):
         return None
 
 
-def _along_keys(plan: Plan, space: Space, scores: Load) -> Space:
+def _along_keys(plan: Plan, space: Space) -> Space:
     """With dense copies of the masks and biases in which a query's elements lie apart."""
     copies: dict[Node, Node] = {}
     for load in nodes.loads(*space.roots):
@@ -132,12 +132,14 @@ def _pack_values(
     panels = kernel.scratch(
         tile.dtype, tile.panels(columns) * tile.width * keys + tile.panel_room(0)
     )
-    for start, values in operands.values:
-        first = panels + size(start) * tile.width
-        if values.is_column_major:
-            with kernel.loop(0, size(columns), tile.width) as column:
+    firsts = [(panels + size(start) * tile.width, values) for start, values in operands.values]
+    if any(values.is_column_major for _, values in firsts):
+        # These write past their end, so they must be packed in the order of memory.
+        with kernel.loop(0, size(columns), tile.width) as column:
+            for first, values in firsts:
                 tile.pack(kernel, values, batch, column, first + column * size(keys))
-            continue
+        return panels
+    for first, values in firsts:  # whole rows are quicker to read
         with kernel.loop(0, size(values.shape[-2])) as key:
             _prefetch_row(kernel, values, [*batch, key + _ROWS_AHEAD])
             with kernel.loop(0, size(columns), tile.width) as column:
