@@ -5,10 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from emulated_dots import emulate
-from native_helpers import families, fenced, trace
+from native_helpers import families, fenced, floats, trace
 from test_native_quantized import exactly, integers, weights
 
 from xrelay import relay
+from xrelay.passes.use_integer_products import UseIntegerProducts
 from xrelay.targets.native.kernels.int8 import winograd
 
 qnn = relay.qnn
@@ -164,6 +165,24 @@ def test_a_costly_function_of_bytes_is_looked_up(name, monkeypatch):
     table, x = integers("int8", 256), integers("int8", 3, 100)
     exactly(trace(lambda x: qnn.lookup(x, table), x.shape, dtype="int8"), [x])
     exactly(trace(lambda x, t: qnn.lookup(x, t), x.shape, table.shape, dtype="int8"), [x, table])
+
+
+def test_a_layer_of_uint8_looks_up_its_activation():
+    w, scale = integers("int8", 8, 40), np.float32(1 / 32)
+
+    def rounded(x, zero):
+        codes = qnn.quantize(x, scale, np.uint8(zero), out_dtype="uint8")
+        return qnn.dequantize(codes, scale, np.uint8(zero))
+
+    def layer(x):
+        x = rounded(rounded(x, 120) @ qnn.dequantize(w, np.float32(1 / 128), np.int8(0)), 130)
+        return rounded(x * relay.sigmoid(x), 9)
+
+    module = trace(layer, ("n", 8))
+    assert families(exactly(module, [floats(50, 8)])) == ["loop", "matmul"]
+    UseIntegerProducts().run(module)
+    names = {op.name for op in module.walk()}
+    assert "relay.qnn.lookup" in names and "relay.sigmoid" not in names
 
 
 def test_sums_that_are_scaled_beyond_int32_saturate():
