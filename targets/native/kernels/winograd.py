@@ -31,7 +31,7 @@ from xrelay.targets.native.kernels.images import (
     share_inside,
 )
 from xrelay.targets.native.kernels.strided_loops import ceildiv, part
-from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, micro_kernel, row_tiles
+from xrelay.targets.native.kernels.tiles import Epilogue, RegisterTile, micro_kernel
 from xrelay.targets.native.kernels.winograd_safety import are_often_safe, channel_factors
 from xrelay.targets.native.kernels.winograd_schemes import Patch, Scheme
 from xrelay.targets.native.kernels.winograd_transforms import (
@@ -53,8 +53,6 @@ _GAP = 16
 """Elements between the points' matrices, which would else compete for the same cache sets."""
 _FETCH_BYTES_PER_CYCLE = 3
 """Less than a core gets from main memory, as transformed weights cost room as well as time."""
-_LARGE_IMAGE = 2 << 20
-"""With so many elements it may come from main memory, so the next patch is prefetched."""
 _SIDES = 2, 4
 
 
@@ -193,21 +191,13 @@ class Winograd(Sliding):
 
         common = plan.allocate((room(_MOST_SHARED),), self.dtype).load.buffer
 
-        is_far = (
-            assumed_images(self.shape[0]) * typical(dims.product(self.data.shape[1:]))
-            >= _LARGE_IMAGE
-        )
-        onward = image.data.strides[-2] * self.patch.across.side if is_far else 0
-
         def transform(kernel: Kernel, group: Int, patch: Int, out: Pointer, size: Value) -> None:
             function = kernel.argument(data_function(plan.cpu, self.patch, spare != 0))
             table, stride = self._addresses(kernel, image, group, patch), size + _GAP
             sizes = map(kernel.argument, (self._planes, channels))
             factors = kernel.address(self._factors(plan)) + group * kernel.argument(4 * inputs)
             _, *extent = self._place(kernel, patch)
-            is_safe = kernel.call(
-                function, kernel.argument(onward), table, *sizes, out, stride, factors, *extent
-            )
+            is_safe = kernel.call(function, table, *sizes, out, stride, factors, *extent)
             (out + points * stride).store(is_safe.cast(self.dtype))
 
         kernel = AnyShapeKernel(plan.cpu)
@@ -239,11 +229,9 @@ class Winograd(Sliding):
                 panel = kernel.address(self._packed(plan, tile))
                 panel += ((group * all_panels + number) * points + point) * (depth * tile.width)
                 following = (panel + depth * tile.width).view("int8")
-                with row_tiles(kernel, 0, height, tile.rows) as (index, first, taken):
-                    rows = left + (point * (height * pitch + _GAP) + first * pitch), pitch
-                    out = sums + (point * sums_stride + first * tile.width), tile.width
-                    ahead = following + index * share * depth, share
-                    tile.multiply(kernel, taken, inputs, rows, panel, out, ahead)
+                rows = left + point * (height * pitch + _GAP), pitch
+                out = sums + point * sums_stride, tile.width
+                tile.multiply(kernel, height, inputs, rows, panel, out, (following, share))
             column, is_packed = number * tile.width, kernel.variable(0)
             with (
                 kernel.loop(top, bottom) as patch,

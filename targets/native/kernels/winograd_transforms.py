@@ -9,7 +9,6 @@ from xrelay.targets.native.kernels.winograd_schemes import Patch, Scheme
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Pointer, Value
-from xrelay.targets.native.run.memory import CACHE_LINE
 
 
 def _along_both_axes(
@@ -36,19 +35,14 @@ def _along_both_axes(
 def data_function(cpu: Cpu, patch: Patch, is_ragged: bool) -> Code:
     """Takes the addresses of each plane's pixels to rows of channels that are `stride` apart.
 
-    Unless `ahead` is 0, it fetches the data that is so many elements further on.
     Returns whether the patch is safe.
     """
-    code = Code(cpu, "int64", "pointer", "int64", "int64", *("pointer", "int64") * 2, "int64")
-    ahead, table, planes, channels, out, stride, *for_safety = code.parameters
+    code = Code(cpu, "pointer", "int64", "int64", *("pointer", "int64") * 2, "int64")
+    table, planes, channels, out, stride, *for_safety = code.parameters
     with code.loop(0, planes) as plane, code.loop(0, channels, cpu.lanes) as channel:
         mask = code.first_lanes(channels - channel, cpu.lanes) if is_ragged else None
         entries = Pointer(table, "int64") + plane * patch.points
         first = Pointer(out, "float32") + (plane * channels + channel)
-
-        starts_line = (channel * 4 % CACHE_LINE).equals(0)
-        with code.when(ahead.differs(0) & starts_line), code.loop(0, patch.points) as number:
-            (code.pointer((entries + number).load(), "float32") + (channel + ahead)).prefetch()
 
         def read(number: Value) -> Value:
             pixel = code.pointer((entries + number).load(), "float32")
