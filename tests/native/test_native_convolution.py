@@ -281,7 +281,7 @@ def test_no_step_changes_the_layout_between_layers(monkeypatch):
     exe = check(network(), [floats(1, 3, 9, 14)], [floats(3, 3, 40, 33)])
     heavy = [family for family in families(exe) if family != "loop"]
     assert heavy == [
-        *("thin", "pool", "winograd data", "winograd", "sparse"),
+        *("thin", "pool", "winograd data", "winograd", "thin"),
         *("depthwise", "winograd data", "winograd", "convolution"),
     ]
 

@@ -20,7 +20,8 @@ LAST = {"data_layout": "NHWC"}
 
 
 @pytest.fixture(autouse=True)
-def wide_vectors(monkeypatch):
+def also_for_small_layers(monkeypatch):
+    monkeypatch.setattr("xrelay.targets.native.kernels.sparse._LEAST_WEIGHTS", 0)
     use_vectors(monkeypatch, 8, 16)
     use_winograd(monkeypatch, None)
 

@@ -49,6 +49,8 @@ _PIECE_BYTES = 28 << 10
 _VECTORS = 6, 5, 4
 """With fewer, each multiply-add would wait for the one before."""
 _LEAST_CHANNELS, _LEAST_PIXELS = 48, 16
+_LEAST_WEIGHTS = 16 << 10
+"""A smaller layer gains too little to repay compiling another kernel."""
 _SMALL_BLOCK, _LEAST_BLOCK, _LARGEST_BLOCK = 24, 100, 128
 _TASKS_PER_THREAD = 4
 _FEW_PIXELS = 8
@@ -67,7 +69,9 @@ def sparse_convolution(
     (groups, *taps, inputs, outputs), places = known.shape, positions(data, windows)
     needed = ceildiv(outputs, cpu.lanes)
     pixels = assumed_images(places[0]) * typical(dims.product(places[1:]))
-    is_large = inputs >= _LEAST_CHANNELS and pixels >= _LEAST_PIXELS
+    is_large = (
+        inputs >= _LEAST_CHANNELS and pixels >= _LEAST_PIXELS and known.size >= _LEAST_WEIGHTS
+    )
     if groups > 1 or needed < _VECTORS[-1] or not is_large or data.layout[-1] != data.rank - 1:
         return None
     vectors = min(_VECTORS, key=lambda count: ceildiv(needed, count) * (count + 0.5))
