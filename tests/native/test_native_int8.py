@@ -90,7 +90,7 @@ def test_signed_sums_in_16_bits_at_their_limit(name, reach, dtype, monkeypatch):
         x = np.full((13, 200), zero)
         x[0, :length], x[7, :length], x[12, -length:] = zero + height, zero - height, zero + height
         calls.append([np.array(each + limits.min, dtype) for each in (x.clip(0, 255), zero)])
-    exactly(module, *calls)
+    exactly(module, *calls, [calls[-1][0][:1], calls[-1][1]])
 
 
 @pytest.mark.parametrize(

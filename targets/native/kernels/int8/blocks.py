@@ -134,7 +134,8 @@ class Block:
 
     def _call(self, tile: Tile) -> Call:
         left, extra = (self.rearranged, self.split_panel) if self.splits else (self.bytes,) * 2
-        return Call(self.kernel.argument(multiply(tile, self.splits)), left.address, extra.address)
+        function = self.kernel.argument(multiply(tile, self.splits, self.offset > 0))
+        return Call(function, left.address, extra.address)
 
     def _run(self, call: Call, panel: Pointer, sums: Pointer) -> None:
         function, left, extra = call

@@ -176,6 +176,10 @@ class _Measure(Code):
             stray.store(self.pack([row, run]))
             (stray + 2).view("int16").store(split_bytes(numbers, self.flip, self.zero))
             self.count.value += (bits >> (row - top)) & 1
+        seen = (top + 2 * ROWS).at_most(self.rows)  # and a tile more, to be lenient at first
+        rarity = (self.rows < ROWS).select(2, self.rarity)  # few rows would split words as slowly
+        with self.when(self.count.value * rarity > seen * self.runs):
+            self.leave(0)
 
     def join_chains(self, records: Pointer) -> None:
         """If two chains are safe together, then so was each."""
@@ -199,11 +203,12 @@ class _Measure(Code):
 def measure(cpu: Cpu, is_signed: bool) -> Code:
     """Writes the records and the strays. It gives up and returns 0 if these are not rare."""
     code = _Measure(cpu, is_signed)
+    if is_signed:  # one row takes as long to measure as a tile, and is often a model's wild input
+        with code.when(code.rows.equals(1)):
+            code.leave(0)
     with code.loop(0, code.rows, ROWS) as top:
         records = code.records + top // ROWS * code.runs * RECORD
         code.write_tile(top, records)
-        with code.when(code.count.value * code.rarity > (top + 2 * ROWS) * code.runs):
-            code.leave(0)
         code.join_chains(records)
     code.strays.store(code.count.value)
     code.leave(1)

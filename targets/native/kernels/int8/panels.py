@@ -25,14 +25,6 @@ _MOST_ROWS = 8
 """Each row needs a register for its address."""
 
 
-def operands(dot: Dot, words: Value, dtype: str) -> list[Value]:
-    """Words of int8 or uint8, as the one or two operands that the instruction takes."""
-    if dot.terms == WORD:
-        return [words]
-    pairs = words.bitcast(dtype.replace("8", "16"))
-    return [(each >> 8).bitcast("int32") for each in (pairs << 8, pairs)]
-
-
 def pinned(vector: Value) -> Value:
     """The same, but LLVM computes these in their order. In its own, it runs out of registers."""
     code, words = vector.code, vector.bitcast("int32")
@@ -102,19 +94,21 @@ class Tile:
 
 
 class Multiplier(Code):
-    """A function for `sums = left @ panel`, where the panel's bytes are `offset` too great.
+    """A function for `sums = left @ panel`, where a *raised* panel's bytes are `offset` too great.
 
     The `stride` of the left's rows counts steps. What is `extra` depends on the function.
     """
 
-    def __init__(self, tile: Tile) -> None:
+    def __init__(self, tile: Tile, is_raised: bool) -> None:
         super().__init__(tile.cpu, "int64", "int64", *("pointer",) * 4, "int64", "int64")
-        self.tile, (self.rows, self.steps, *pointers, self.stride, self._offset) = (
+        self.tile, (self.rows, self.steps, *pointers, self.stride, offset) = (
             tile,
             self.parameters,
         )
         self.left, self.starts, self._sums, self.extra = (Pointer(p, "int32") for p in pointers)
         self.weights = self.starts + tile.width
+        self._offsets = offset.cast("int16").splat(2 * tile.cpu.lanes) if is_raised else 0
+        self._pairs = "uint16" if is_raised else "int16"
 
     def places(self, top: Value, rows: int) -> list[list[Pointer]]:
         return self.tile.places(self._sums + top * strip_width(self.cpu), rows)
@@ -130,8 +124,9 @@ class Multiplier(Code):
     def split_step(self, step: Value) -> Iterator[Sequence[Value]]:
         """A step's vectors of weights as int16: those of the even bytes, and of the odd ones."""
         words = self.tile.load(self.weights + step * self.tile.width)
-        signed = (each.bitcast("int8") - self._offset.cast("int8") for each in words)
-        return zip(*(operands(self.tile.dot, each, "int8") for each in signed))
+        pairs = [each.bitcast(self._pairs) for each in words]
+        halves = [(each << 8) >> 8 for each in pairs], [each >> 8 for each in pairs]
+        return ([(each - self._offsets).bitcast("int32") for each in half] for half in halves)
 
     def prefetcher(self, calls: Value, parts: int = 1) -> Callable[[], None]:
         """So many calls of it fetch the next panel, as far as one line a call can."""
@@ -148,12 +143,12 @@ class Multiplier(Code):
 
 
 @cache
-def multiply(tile: Tile, splits: bool) -> Code:
+def multiply(tile: Tile, splits: bool, is_raised: bool) -> Code:
     """With a dot of int16, a step of the rows has two words.
 
     So has a step of the panel, unless the function `splits` it, with `extra` as room for that.
     """
-    code, dot, lanes = Multiplier(tile), tile.dot, tile.cpu.lanes
+    code, dot, lanes = Multiplier(tile, is_raised), tile.dot, tile.cpu.lanes
     parts, weights = WORD // dot.terms, code.extra if splits else code.weights
 
     def add(sums: list[list[Variable]], rows: list[Pointer], vectors: Sequence[Value]) -> None:
@@ -161,7 +156,7 @@ def multiply(tile: Tile, splits: bool) -> Code:
             left = row.load().splat(lanes)
             for total, vector in zip(totals, vectors):
                 added = dot.multiply_add(left, vector, total.value)
-                total.value = pinned(added) if parts > 1 else added
+                total.value = pinned(added) if parts > 1 and len(rows) > 2 else added
 
     if splits:
         with code.when(code.rows >= tile.rows), code.loop(0, code.steps) as step:
@@ -170,7 +165,7 @@ def multiply(tile: Tile, splits: bool) -> Code:
                 for place, vector in zip(places, vectors):
                     place.store(vector)
     prefetch = code.prefetcher(
-        (code.rows // tile.rows + (code.rows % tile.rows + 1) // 2) * code.steps,
+        (code.rows // tile.rows + code.rows % tile.rows // 2) * code.steps,
         1 if splits else parts,
     )
     for top, places in code.tiles(tile.rows, 2, 1):
@@ -185,7 +180,8 @@ def multiply(tile: Tile, splits: bool) -> Code:
                 halves = (tile.load(first + part * tile.width) for part in range(parts))
             for part, vectors in enumerate(halves):
                 add(sums, [row + step * parts + part for row in rows], vectors)
-            prefetch()
+            if len(places) > 1:
+                prefetch()
         for row_places, totals in zip(places, sums):
             for place, total in zip(row_places, totals):
                 place.store(total.value)

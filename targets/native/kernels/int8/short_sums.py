@@ -24,15 +24,15 @@ from xrelay.targets.native.llvm.values import Int, Pointer, Value
 
 class _ShortMultiplier(Multiplier):
     def __init__(self, tile: Tile, is_signed: bool) -> None:
-        super().__init__(tile)
+        super().__init__(tile, is_signed)
         self.is_signed, self.runs = is_signed, (self.steps + (RUN - 1)) >> 2
         self._prefetch = self.prefetcher(self.rows // ROWS * self.runs)
         # As a constant, it would take a register from the sums all along.
         self._ones = self.pointer(self.stack("int32", tile.cpu.lanes).as_integer(), "int32")
         self._ones.store(self.constant(0x10001, "int32", tile.cpu.lanes))
         self._zeros = self.stack("int32", ROWS * strip_width(tile.cpu))
-        for place in chain(*tile.places(self._zeros, ROWS)):
-            place.store(self.constant(0, "int32", tile.cpu.lanes))
+        with self.loop(0, self.rows.at_most(ROWS)) as row:
+            (self._zeros + row * strip_width(tile.cpu)).store(self.constant(0, "int32", tile.width))
 
     def sum_tile(self, grid: list[list[Pointer]], records: Pointer, row: Int) -> None:
         """The int32 sums are in the places of the `grid`, and each chain adds to them."""

@@ -117,7 +117,8 @@ class ByteWinograd(Sliding):
             kernel.argument, (*counts, patches, tiles, strips)
         )
         evaluate, product, interpolate = map(
-            kernel.argument, (_evaluate(cpu), multiply(tile, False), _interpolate(cpu))
+            kernel.argument,
+            (_evaluate(cpu), multiply(tile, splits=False, is_raised=False), _interpolate(cpu)),
         )
         count, words, pitch = map(kernel.argument, (channels, steps, left_pitch))
         height, width, down, across = map(
