@@ -8,7 +8,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis, replace_dims
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import along_axis
-from xrelay.dialects.ops.movement import Movement
+from xrelay.dialects.ops.movement import Movement, check_repeats
 from xrelay.dialects.ops.reshape import Reshape
 
 
@@ -55,6 +55,7 @@ class Repeat(Movement, name="repeat", fusion=Fusion.BROADCAST):
         return data.with_shape(replace_dims(shape, axis, shape[axis] * self.repeats))
 
     def compute(self, data: Array) -> Array:
+        check_repeats(data, self.repeats)
         return np.repeat(data, self.repeats, self.axis)
 
     def decompose(self, relay: Ops, data: Term) -> Term:

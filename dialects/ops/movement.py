@@ -1,5 +1,6 @@
 """Ops that permute, slice, join and repeat tensors."""
 
+import math
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -247,6 +248,12 @@ def require_sizes(rules: ShapeRules, shape: Shape) -> None:
         rules.at_most(0, dim, "no size is negative")
 
 
+def check_repeats(data: Array, *counts: int) -> None:
+    """numpy's `repeat` and `tile` crash if the size of their result overflows."""
+    if data.size * math.prod(filter(None, counts)) >= 2**63:
+        raise Error("not enough memory: the sizes overflow 64 bits")
+
+
 class Tile(Movement, name="tile", fusion=Fusion.BROADCAST):
     examples = (Example("f32[n, 2]", reps=(3, 2, 1), result="f32[3, 2*n, 2]"),)
     runtime = ("reps",)
@@ -262,7 +269,9 @@ class Tile(Movement, name="tile", fusion=Fusion.BROADCAST):
         return _with_entries_moved(self, "reps", axes)
 
     def compute(self, data: Array) -> Array:
-        return np.tile(data, [static_int(count, "reps") for count in self.reps])
+        reps = [static_int(count, "reps") for count in self.reps]
+        check_repeats(data, *reps)
+        return np.tile(data, reps)
 
     def decompose(self, relay: Ops, data: Term) -> Term:
         rank = max(data.rank, len(self.reps))

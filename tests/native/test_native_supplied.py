@@ -81,3 +81,11 @@ def test_integer_powers_wrap_and_truncate(dtype):
     module = trace(lambda x, y: x**y, ("n", 1), ("n",), dtype=dtype)
     arguments = values[:, None], values
     np.testing.assert_equal(compile_whole(module)(*arguments), xrelay.interpret(module, *arguments))
+
+
+@pytest.mark.parametrize("targets", [[], "native"])
+@pytest.mark.parametrize("op", [relay.tile, lambda x, s: relay.repeat(x, 2**62 + 1, 1)])
+def test_repeats_that_overflow_are_refused(op, targets):
+    module = trace(lambda x, s: op(x, s), ("n", "m"), ((2,), "int64"))
+    with pytest.raises(xrelay.Error, match="overflow"):
+        xrelay.compile(module, targets)(floats(4, 4), np.int64([1, 2**62 + 1]))
