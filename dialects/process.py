@@ -68,7 +68,7 @@ def paused_collector() -> Iterator[None]:
 @contextmanager
 def short_turns() -> Iterator[None]:
     """A thread that returns from C would wait 5 ms for the GIL, while its core stands idle."""
-    usual = sys.getswitchinterval()
+    usual = sys.getswitchinterval() + 5e-7  # Python rounds down to whole microseconds
     shorten, restore = (partial(sys.setswitchinterval, each) for each in (_SHORT_TURN, usual))
     with _changed(shorten, restore) if usual > 2 * _SHORT_TURN else nullcontext():
         yield

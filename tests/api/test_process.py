@@ -123,3 +123,15 @@ def test_an_op_that_the_user_holds_keeps_its_module(no_collector):
     op = next(op for op in dense(3).walk() if isinstance(op, ConstantOp))
     dense()
     assert xrelay.interpret(op.get_toplevel_object(), X)[0, 0] == -192
+
+
+def test_the_switch_interval_comes_back_exactly():
+    usual = sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(0.1)
+        before = state()
+        with short_turns():
+            assert state() != before
+        assert state() == before
+    finally:
+        sys.setswitchinterval(usual)
