@@ -14,6 +14,7 @@ from xrelay.dialects import functions
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.builder.prelude import add_types
 from xrelay.dialects.errors import Error
+from xrelay.dialects.remnants import copy_remnants
 from xrelay.formats.importing import MALFORMED, bind_params, erase_unread, start_main
 from xrelay.formats.importing.inputs import Shapes
 from xrelay.formats.onnx.containers import flipped, is_zip_map, materialize
@@ -79,6 +80,7 @@ def _convert(
     scope.convert_all(graph.node, outputs)
     functions.finish_function(main, [_output(scope, name) for name in outputs])
     erase_unread(model.constants)
+    copy_remnants(model.module)
     read_states(proto, main)
     return model.module
 

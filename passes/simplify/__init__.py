@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.builder.driver import sweep_once
+from xrelay.dialects.remnants import copy_remnants
 from xrelay.passes.rewriting import RelayPass, RuleSet, rewrite_to_fixpoint
 from xrelay.passes.simplify import (
     algebra,
@@ -44,4 +45,5 @@ class Simplify(RelayPass):
             remove_dead_code(module)
             # Either step can leave a value with one use, which some rules wait for.
             if not rewrite_to_fixpoint(rules, module):
-                return
+                break
+        copy_remnants(module)

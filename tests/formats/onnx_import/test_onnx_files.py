@@ -236,6 +236,22 @@ def test_weights_of_every_size_are_read_whole(tmp_path, external):
     assert all(map(np.array_equal, found, weights.values()))
 
 
+@pytest.mark.parametrize(
+    "nodes", ["y = Add(x, b)", "m = ReduceMax(w)  s = Add(x, m)  y = Add(s, b)"]
+)
+def test_a_small_weight_does_not_keep_its_dead_neighbours(tmp_path, nodes):
+    """They share a block. The large one is never read, or is folded away."""
+    source = model(f"g (float[1, 9000] x) => (float[1, 9000] y) {{ {nodes} }}")
+    weights = {"w": np.zeros((1, 500_000), np.float32), "b": floats(1, 9000)}
+    source.graph.initializer.extend(numpy_helper.from_array(w, name) for name, w in weights.items())
+    onnx.save(source, tmp_path / "m.onnx")
+    module = xrelay.load(tmp_path / "m.onnx")
+    if "ReduceMax" in nodes:
+        xrelay.apply(module, "simplify")
+    assert max(op.array.base.nbytes for op in module.walk() if isinstance(op, ConstantOp)) < 40_000
+    assert_same(xrelay.interpret(module, weights["b"]), weights["b"] * 2)
+
+
 def test_external_data_may_lie_past_two_gigabytes(tmp_path):
     weight, offset = floats(2, 1024), 3 * 2**30
     with (tmp_path / "w.bin").open("wb") as file:  # a sparse file
