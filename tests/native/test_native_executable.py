@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import time
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -223,3 +224,17 @@ def test_many_results_that_are_alike_stay_the_callers_while_it_holds_any_part():
             kept.append((results[4][1:].T, (x + 5)[1:].T))
         del results
     assert all(np.array_equal(*pair) for pair in kept)
+
+
+def test_collecting_one_of_many_like_results_does_not_keep_the_others_memory():
+    exe = compile_whole(trace(lambda x: tuple(x + n for n in range(1, 21)), ("n",)))
+    x = floats(5000)
+    exe(x)
+    tracemalloc.start()
+    try:
+        kept = [exe(x)[-1] for _ in range(100)]
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert all(np.array_equal(each, x + 20) for each in kept)
+    assert held < 3 * len(kept) * x.nbytes

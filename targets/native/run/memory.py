@@ -4,8 +4,7 @@ import ctypes
 import math
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,6 +18,8 @@ _Kind: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 _MANY_RESULTS = 16
+_MOST_LENT = 4
+"""A decoder needs two stacks at a time, and a caller may keep a prompt's."""
 
 
 def aligned_block(count: int) -> Array:
@@ -38,15 +39,39 @@ def padded(size: Size) -> Size:
     return (size + (CACHE_LINE - 1)) // (2 * CACHE_LINE) * (2 * CACHE_LINE) + CACHE_LINE
 
 
-class Stacks:
-    """Many results of one shape and dtype, such as a decoder's cache, are parts of one array.
+class _Lender:
+    """Makes results of one shape and dtype as parts of one array, a *stack*.
 
     Once its caller has dropped them all, its memory serves the next call. The C library would give
     it back to the system, and fault each page in again.
     """
 
     def __init__(self) -> None:
-        self._spares: dict[int, deque[Array]] = defaultdict(partial(deque, maxlen=1))
+        self._spares: deque[Array] = deque(maxlen=1)
+        self._lent: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    def results(self, count: int, kind: _Kind) -> Iterator[Array]:
+        shape, dtype = kind
+        if len(self._lent) >= _MOST_LENT:  # the caller collects results, and each holds a stack
+            return (np.empty(shape, dtype) for _ in range(count))
+        size = count * math.prod(shape) * dtype.itemsize
+        try:
+            block = self._spares.pop()
+        except IndexError:
+            block = None
+        if block is None or not size <= len(block) <= 2 * size:
+            block = aligned_block(size * 9 // 8)  # a cache is a little longer in each call
+        whole = np.frombuffer(block[:size].data, dtype)  # the base of every view that follows
+        weakref.finalize(whole, self._spares.append, block).atexit = False
+        self._lent[id(whole)] = whole
+        return iter(whole.reshape(count, *shape))
+
+
+class Stacks:
+    """Many results of one shape and dtype, such as a decoder's cache, are made together."""
+
+    def __init__(self) -> None:
+        self._lenders: dict[int, _Lender] = defaultdict(_Lender)
 
     def allocator(self, results: Sequence[_Kind]) -> Callable[[], list[Array]] | None:
         """What makes an array for each result, or None if few are alike."""
@@ -55,22 +80,9 @@ class Stacks:
         sources = [kinds.index(each) if each in kinds else -1 for each in results]
 
         def allocate() -> list[Array]:
-            parts = [iter(self._stack(n, counts[kind], kind)) for n, kind in enumerate(kinds)]
+            parts = [self._lenders[n].results(counts[kind], kind) for n, kind in enumerate(kinds)]
             return [
                 np.empty(*kind) if n < 0 else next(parts[n]) for n, kind in zip(sources, results)
             ]
 
         return allocate if kinds else None
-
-    def _stack(self, number: int, count: int, kind: _Kind) -> Array:
-        shape, dtype = kind
-        spares, size = self._spares[number], count * math.prod(shape) * dtype.itemsize
-        try:
-            block = spares.pop()
-        except IndexError:
-            block = None
-        if block is None or not size <= len(block) <= 2 * size:
-            block = aligned_block(size * 9 // 8)  # a cache is a little longer in each call
-        whole = np.frombuffer(block[:size].data, dtype)  # the base of every view that follows
-        weakref.finalize(whole, spares.append, block).atexit = False
-        return whole.reshape(count, *shape)
