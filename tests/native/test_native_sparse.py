@@ -1,5 +1,7 @@
 """Layers that pass over the zeros that a ReLU gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from native_helpers import (
@@ -8,12 +10,16 @@ from native_helpers import (
     families,
     fenced,
     floats,
+    plan_of,
     trace,
+    use_cpu,
     use_vectors,
     use_winograd,
 )
 
 from xrelay import relay
+from xrelay.targets.native.dialect import FunctionOp
+from xrelay.targets.native.llvm.cpu import named_cpu
 
 nn = relay.nn
 LAST = {"data_layout": "NHWC"}
@@ -32,12 +38,13 @@ def also_for_small_layers(monkeypatch):
         (58, 58, 1, {}, 8),
         (330, 90, 1, {}, 8),
         (200, 100, 1, {"strides": 2}, 16),
-        (131, 40, 3, {"padding": (2, 1, 0, 3), "strides": (1, 2), "dilation": (2, 1)}, 8),
-        (77, 130, 1, {}, 16),
+        (131, 44, 3, {"padding": (2, 1, 0, 3), "strides": (1, 2), "dilation": (2, 1)}, 8),
+        (77, 180, 1, {}, 16),
     ],
 )
 def test_any_share_of_zeros(monkeypatch, inputs, outputs, window, options, lanes):
     use_vectors(monkeypatch, lanes, 2 * lanes)
+    monkeypatch.setattr("xrelay.targets.native.kernels.sparse._suits", lambda cpu: True)
     w, scale = floats(outputs, inputs, window, window), floats(inputs)
     module = trace(
         lambda x: nn.conv2d(nn.relu(x * np.abs(scale)), w, **options, **LAST) + 1,
@@ -52,10 +59,42 @@ def test_any_share_of_zeros(monkeypatch, inputs, outputs, window, options, lanes
 
 
 def test_a_product_after_a_relu():
-    first, second = floats(8, 70), floats(70, 33)
-    module = trace(lambda x: nn.relu(x @ first) @ second, (1, "n", 8))
-    exe = check(module, *([floats(1, n, 8)] for n in (1, 2, 9, 301)))
+    first, second = floats(8, 70), floats(70, 43)
+    module = trace(lambda x: nn.relu(x @ first) @ second, ("n", 33, 8))
+    exe = check(module, *([floats(n, 33, 8)] for n in (0, 1, 2, 9)))
     assert families(exe)[-1] == "sparse"
+
+
+def passes_over_zeros(module):
+    return any("cttz" in each.text for each in plan_of(module).all(FunctionOp))
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs", "is_sparse"),
+    [
+        ((1, 32), 64, True),
+        ((1, 31), 64, False),
+        ((1, "n"), 64, False),
+        (("b", "n"), 64, False),
+        (("b", "n", 4), 64, False),
+        ((1, 32), 72, False),
+        ((1, 32), 24, False),
+    ],
+)
+def test_few_rows_and_half_empty_panels_stay_dense(rows, outputs, is_sparse):
+    module = trace(lambda x: nn.relu(x) @ floats(64, outputs), (*rows, 64))
+    assert passes_over_zeros(module) == is_sparse
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "is_sparse"),
+    [("znver4", 8, True), ("znver4", 7, False), ("icelake-server", 8, False)],
+)
+def test_where_avx512_passes_over_zeros(monkeypatch, name, side, is_sparse):
+    use_cpu(monkeypatch, replace(named_cpu("x86-64-v4"), name=name))
+    w = floats(64, 64, 1, 1)
+    module = trace(lambda x: nn.conv2d(nn.relu(x), w, **LAST), (1, side, side, 64))
+    assert passes_over_zeros(module) == is_sparse
 
 
 def test_zero_times_an_infinite_weight_is_nan():
@@ -68,16 +107,17 @@ def test_zero_times_an_infinite_weight_is_nan():
 
 def test_long_sums_of_equal_terms_keep_the_bound():
     w = np.full((32, 1300, 3, 3), 0.1, np.float32)
-    exe = compile_whole(trace(lambda x: nn.conv2d(nn.relu(x), w, **LAST), (1, 6, 6, 1300)))
+    exe = compile_whole(trace(lambda x: nn.conv2d(nn.relu(x), w, **LAST), (1, 8, 8, 1300)))
     assert families(exe)[-1] == "sparse"
     expected = 11700 * float(w.flat[0]) * float(np.float32(0.7))
-    np.testing.assert_allclose(exe(np.full((1, 6, 6, 1300), 0.7, np.float32)), expected, rtol=2e-5)
+    np.testing.assert_allclose(exe(np.full((1, 8, 8, 1300), 0.7, np.float32)), expected, rtol=2e-5)
 
 
 @pytest.mark.parametrize(
     ("prepare", "is_sparse"),
     [
         (lambda x: relay.clip(x, 0, 6), True),
+        (lambda x: relay.clip(x, -1, 6), False),
         (lambda x: floats(64) * nn.relu(x), True),
         (lambda x: x * relay.clip(x + 3, 0, 6), False),
         (lambda x: relay.concatenate([nn.relu(x), x], 1), False),

@@ -46,9 +46,13 @@ SPARSE_SPEED = 1.5
 _WORD = 64
 """The channels in one word of a mask."""
 _PIECE_BYTES = 28 << 10
-_VECTORS = 6, 5, 4
-"""With fewer, each multiply-add would wait for the one before."""
-_LEAST_CHANNELS, _LEAST_PIXELS = 48, 16
+_VECTORS = 6, 4
+"""With fewer, each multiply-add would wait for the one before. Each costs time to compile."""
+_MOST_PADDING = 1.15
+"""Wider panels than so many times the outputs lose more than the zeros gain."""
+_LEAST_CHANNELS = 48
+_PIXELS_PER_LANE = 4
+"""With fewer, the time goes on fetching the weights, which the dense kernels do faster."""
 _LEAST_WEIGHTS = 16 << 10
 """A smaller layer gains too little to repay compiling another kernel."""
 _SMALL_BLOCK, _LEAST_BLOCK, _LARGEST_BLOCK = 24, 100, 128
@@ -64,23 +68,38 @@ def sparse_convolution(
 ) -> Sliding | None:
     """For channels-last data with many zeros, and `weights` of [groups, *taps, inputs, outputs]."""
     known, cpu = weights.array, plan.cpu
-    if known is None or known.dtype != np.float32 or cpu.lanes < 8 or uses_bf16(plan):
+    if known is None or known.dtype != np.float32 or not _suits(cpu) or uses_bf16(plan):
         return None
     (groups, *taps, inputs, outputs), places = known.shape, positions(data, windows)
     needed = ceildiv(outputs, cpu.lanes)
-    pixels = assumed_images(places[0]) * typical(dims.product(places[1:]))
-    is_large = (
-        inputs >= _LEAST_CHANNELS and pixels >= _LEAST_PIXELS and known.size >= _LEAST_WEIGHTS
-    )
-    if groups > 1 or needed < _VECTORS[-1] or not is_large or data.layout[-1] != data.rank - 1:
-        return None
     vectors = min(_VECTORS, key=lambda count: ceildiv(needed, count) * (count + 0.5))
+    gains = (
+        inputs >= _LEAST_CHANNELS
+        and known.size >= _LEAST_WEIGHTS
+        and _assumed_pixels(places) >= _PIXELS_PER_LANE * cpu.lanes
+        and ceildiv(needed, vectors) * vectors <= _MOST_PADDING * needed
+    )
+    if groups > 1 or not gains or data.layout[-1] != data.rank - 1:
+        return None
     tile = RegisterTile(cpu, "float32", 2, vectors)
     depth = _piece_depth(tile, inputs)
     roundings = depth + math.prod(taps) * ceildiv(inputs, depth)
     if roundings > LONGEST_RUN + MOST_PIECES or not is_finite(weights):
         return None
     return _Sparse(data, known[0], windows, (*places, outputs), tile)
+
+
+def _suits(cpu: Cpu) -> bool:
+    """Intel's AVX-512 multiplies on two of the ports that finding the next step needs."""
+    return cpu.lanes == 8 or (cpu.lanes == 16 and cpu.name.startswith("znver"))
+
+
+def _assumed_pixels(places: Shape) -> float:
+    """An image of unknown size is taken to be large, but a sequence may be one token."""
+    batch, *sizes = places
+    if sum(not isinstance(size, int) for size in sizes) > 1:
+        return assumed_images(batch) * typical(dims.product(sizes))
+    return assumed_images(batch) * max(dims.bounds(dims.product(sizes))[0], 1)
 
 
 def _piece_depth(tile: RegisterTile, inputs: int) -> int:
