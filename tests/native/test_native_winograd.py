@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from native_helpers import compile_whole, families, floats, trace, use_vectors, use_winograd
+from native_helpers import check, compile_whole, families, floats, trace, use_vectors, use_winograd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xrelay import relay
@@ -127,6 +127,13 @@ def test_ordinary_layers_need_almost_no_direct_sums(activation, monkeypatch):
     w, x = floats(32, 32, 3, 3), activation(floats(1, 32, 54, 54) + floats(32, 1, 1))
     exe = compile_whole(trace(lambda x: relay.nn.conv2d(x, w, padding=1), x.shape))
     assert (exe(x) != 0).mean() < 0.01
+
+
+def test_an_image_of_unknown_size_gets_the_method(monkeypatch):
+    use_vectors(monkeypatch, 8, 16)
+    w = floats(32, 32, 3, 3)
+    module = trace(lambda x: relay.nn.conv2d(x, w, padding=1), ("n", 32, "h", "w"))
+    assert "winograd" in families(check(module, [floats(2, 32, 19, 6)], [floats(1, 32, 1, 1)]))
 
 
 if __name__ == "__main__":

@@ -54,6 +54,8 @@ _GAP = 16
 _FETCH_BYTES_PER_CYCLE = 3
 """Less than a core gets from main memory, as transformed weights cost room as well as time."""
 _SIDES = 2, 4
+_SIDE_TIMES_CHANNELS, _LEAST_SIDE = 4096, 8
+"""For an image of unknown size. A network's images shrink as its channels grow."""
 
 
 def possible_patches(windows: Sequence[Window]) -> list[Patch]:
@@ -83,6 +85,11 @@ def best_patch(
     """
     *taps, channels, outputs = weights.shape
     planes, images = math.prod(taps[:-2]), assumed_images(batch)
+    side = max(_SIDE_TIMES_CHANNELS // channels, _LEAST_SIDE)
+    windows = [
+        w if isinstance(w.count, int) else w._replace(count=min(typical(w.count), side))
+        for w in windows
+    ]
     vectors = planes * ceildiv(channels, cpu.lanes) + ceildiv(outputs, cpu.lanes)
 
     def multiplying(rows: float, matrices: int) -> float:
