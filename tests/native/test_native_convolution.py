@@ -347,6 +347,22 @@ def test_channels_first_pools_need_no_transposes(monkeypatch, pool, stride):
     assert "copy" not in families(exe)
 
 
+@pytest.mark.parametrize(("lanes", "size", "stride"), [(8, 13, 1), (8, 2, 4), (16, 3, 2)])
+def test_channels_first_pools_in_bands(monkeypatch, lanes, size, stride):
+    use_vectors(monkeypatch, lanes, 2 * lanes)
+    options = {"pool_size": size, "strides": stride, "padding": size // 2, "ceil_mode": True}
+    module = trace(lambda x: nn.max_pool2d(x, **options), (1, 2, "h", "w"))
+    check(module, [spoilt(floats(1, 2, 301, 7) - 9)], [spoilt(floats(1, 2, 19, 1100) - 9)])
+
+
+@pytest.mark.parametrize(("scale", "steps"), [(0.5, ["loop"]), (3.0, ["copy", "loop", "loop"])])
+def test_evenly_spaced_neighbours_need_no_table(scale, steps):
+    options = {"scales": (1, 1, scale, scale), "method": "nearest_neighbor"}
+    options["coordinate_transformation_mode"] = "asymmetric"
+    module = trace(lambda x: relay.image.resize(x, **options) + 1.0, ("n", 3, 6, 22))
+    assert families(check(module, [spoilt(floats(2, 3, 6, 22))])) == steps
+
+
 def test_a_shuffle_of_channels_is_part_of_the_convolution():
     weight = floats(36, 4, 1, 1)
 

@@ -18,7 +18,7 @@ _LEAST_WORK = 20_000
 """The operations on elements that repay handing out a task."""
 _TASKS_PER_THREAD = 8
 _SQUARE = 16
-_SHORT = 4
+SHORT_ROW = 4
 _CHUNK = 64
 """A row is cut at multiples of this, which all vector widths divide."""
 
@@ -124,8 +124,10 @@ def _kernel_for(plan: Steps, work: Assignment) -> Kernel:
 def _has_short_rows(work: Assignment) -> bool:
     """Whether the rows are too short for a vector, and follow one another in the target."""
     columns = work.shape[-1]
-    is_short = work.rank > 1 and columns in range(2, _SHORT + 1)
-    return is_short and work.target.strides[-2:] == (columns, 1) and work.value.is_column_major
+    is_short = work.rank > 1 and columns in range(2, SHORT_ROW + 1)
+    if not is_short or work.target.strides[-2:] != (columns, 1):
+        return False
+    return work.value.is_column_major or (work.value.is_view and work.value.strides[-2:] == (1, 0))
 
 
 def _emit_interleaving(plan: Steps, work: Assignment, family: str) -> None:

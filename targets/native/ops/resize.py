@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Relation, Shape, select
 from xrelay.dialects.ir.shape_rules import replace_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.resize import ROUNDINGS, TIE, Resize, coordinate, cubic_weight
+from xrelay.targets.native.kernels.strided_loops import SHORT_ROW
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer, Index, Load
 from xrelay.targets.native.ops.elementwise import along
@@ -105,6 +108,26 @@ def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, sc
     return mixed if same == 0 else unless_same(mixed, picked(positions))
 
 
+def _evenly_picked(
+    plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: Any
+) -> Tensor | None:
+    """Nearest neighbours that need no gather: a slice, or a few repeats along the last axis."""
+    old = data.shape[axis]
+    if spec.method != "nearest_neighbor" or not isinstance(old, int) or not isinstance(count, int):
+        return None
+    repeats = max(count // old, 1)
+    if repeats > (SHORT_ROW if axis == data.rank - 1 else 1):
+        return None
+    alone = spec.replace(axes=(0,), size=None if scale else (count,), scales=scale and (scale,))
+    picks = alone.compute(np.arange(old))
+    first, step = int(picks[0]), int(picks[min(repeats, count - 1)] - picks[0])
+    if count % repeats or (picks != first + np.arange(count) // repeats * step).any():
+        return None
+    picked = plan.stored(data).slice(axis, first, count // repeats, step)
+    shape = replace_dims(data.shape, axis, count)
+    return plan.reshape(picked.insert_axes(axis + 1, (repeats,)), shape)
+
+
 @dataclass
 class _Resizing(Producer):
     """A gather has no layout of its own. This keeps the data's, whose axes are in `order`."""
@@ -119,19 +142,24 @@ class _Resizing(Producer):
     def __post_init__(self) -> None:
         self.shape, self.dtype = tuple(self.sizes[axis] for axis in self.order), self.data.dtype
 
+    def _shrinks(self, axis: int) -> bool:
+        scale = self.changes[axis]
+        return scale < 1 if scale else typical(self.sizes[axis]) < typical(self.data.shape[axis])
+
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
-        """Inner axes go first. Only they need gathers, and the image is mostly smaller then."""
+        """Only the innermost axis needs gathers, so it goes when the image is smallest."""
         plan.fill(work.value.node, but=[result])
         work, data, order = work.transpose(inverse(self.order)), self.data, self.order
         if work.target.layout != order and typical(data.size) < typical(work.size):
             order = work.target.layout
             data = plan.copy(data, order)  # which costs less before it grows
         data = data.transpose(order)
-        for place, axis in reversed(list(enumerate(order))):
-            if axis in self.changes:
-                data = _resampled(
-                    plan, self.spec, data, place, self.sizes[axis], self.changes[axis]
-                )
+        changed = [axis for axis in order if axis in self.changes]
+        first = list(filter(self._shrinks, changed))
+        for axis in (*first, *(axis for axis in reversed(changed) if axis not in first)):
+            place, count, scale = order.index(axis), self.sizes[axis], self.changes[axis]
+            even = _evenly_picked(plan, self.spec, data, place, count, scale)
+            data = even or _resampled(plan, self.spec, data, place, count, scale)
         if (read := work.read_of(result)) is not None:
             plan.assign(work.substitute({read: data.transpose(inverse(order)).node}))
 
