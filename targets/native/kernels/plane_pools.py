@@ -70,12 +70,10 @@ class PlanePool(Sliding):
         ):
             top, stop = number * each_band, (x + _STRETCH).at_most(end)
             count = each_band.at_most(kernel.size(height) - top)
-            first, length = (
-                x * last.stride - kernel.size(last.before),
-                (stop - x - 1) * last.stride + reach,
-            )
+            first = x * last.stride - kernel.size(last.before)
+            length = (stop - x - 1) * last.stride + reach
             pitch = (length + 2 * lanes - 1) & -lanes
-            with kernel.when(padded_at.value.differs(x)):
+            with kernel.when(padded_at.value.differs(x)):  # else the last band's padding serves
                 padded_at.value = x
                 with kernel.loop(0, (each_band + 1) * pitch, lanes) as cell:
                     (padding + cell).store(identity)
@@ -83,13 +81,11 @@ class PlanePool(Sliding):
             inside = ((first + length).at_most(kernel.argument(last.size)) - low).at_least(0)
             with kernel.loop(0, count) as y:
                 starts = self._rows(kernel, data, [*plane, top + y], low, padding)
-                self._fold_rows(starts, padding + ((y + 1) * pitch + low - first), inside, identity)
+                self._fold_rows(kernel, starts, padding + ((y + 1) * pitch + low - first), inside)
             with kernel.loop(0, count) as y:
                 for cursor in Cursor(kernel, [0]).sweep((), 0, width, lanes, (x, stop)):
                     at = cursor.position[0]
-                    total = self._fold_cells(
-                        padding + ((y + 1) * pitch + (at - x) * last.stride), lanes
-                    )
+                    total = self._fold_cells(padding + ((y + 1) * pitch + (at - x) * last.stride))
                     epilogue.within(plane).finish(kernel, [(top + y, at, total)], cursor.count)
         plan.launch(kernel, share.tasks, "pool", taps * dims.product(self.shape))
 
@@ -104,10 +100,8 @@ class PlanePool(Sliding):
             starts.append(Pointer(address, self.dtype))
         return starts
 
-    def _fold_rows(
-        self, rows: Sequence[Pointer], line: Pointer, count: Value, identity: Value
-    ) -> None:
-        kernel, lanes = line.code, identity.lanes
+    def _fold_rows(self, kernel: Kernel, rows: list[Pointer], line: Pointer, count: Value) -> None:
+        lanes = kernel.cpu.lanes
 
         def folded(at: Value, mask: Value | None = None) -> Value:
             return reduce(self.fold.combine, ((row + at).load(lanes, mask) for row in rows))
@@ -117,12 +111,10 @@ class PlanePool(Sliding):
             (line + at).store(folded(at))
         with kernel.when(whole < count):
             mask = kernel.first_lanes(count - whole, lanes)
-            (line + whole).store(mask.select(folded(whole, mask), identity))
+            (line + whole).store(mask.select(folded(whole, mask), self.fold.identity))
 
-    def _fold_cells(self, start: Pointer, lanes: int) -> Value:
-        last = self.windows[-1]
-        wide = (
-            (start + tap * last.dilation).load(lanes * last.stride) for tap in range(last.kernel)
-        )
+    def _fold_cells(self, start: Pointer) -> Value:
+        last, lanes = self.windows[-1], start.code.cpu.lanes
+        wide = ((start + n * last.dilation).load(lanes * last.stride) for n in range(last.kernel))
         picks = [lane * last.stride for lane in range(lanes)]
         return reduce(self.fold.combine, (each.shuffle(picks) for each in wide))
