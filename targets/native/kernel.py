@@ -44,8 +44,6 @@ class Kernel(Code):
     It takes the call's bases, its arguments, the task's number, and its thread's scratch memory.
     """
 
-    HAS_COLD_LOOPS = True
-
     def __init__(self, cpu: Cpu) -> None:
         super().__init__(cpu, "pointer", "pointer", "int64", "pointer")
         bases, table, self.task, scratch = self.parameters
@@ -170,12 +168,16 @@ class AnyStrideKernel(Kernel):
 class AnySizeKernel(Kernel):
     """For kernels whose inner loops gain nothing from a size. All such layers share the code."""
 
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__(cpu)
+        self._sizes: dict[Dim, Value] = {}
+
     def size(self, size: Dim) -> Int:
         if size in (0, 1):
             return super().size(size)
-        if size not in self._loaded:
-            self.argument(size)
-        return self._loaded[size]
+        if size not in self._sizes:
+            self._sizes[size] = self.argument(size)
+        return self._sizes[size]
 
 
 class AnyShapeKernel(Kernel):

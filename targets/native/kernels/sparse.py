@@ -181,7 +181,7 @@ class _Sparse(Sliding):
                 epilogue.prefetch(kernel, *block)
             with kernel.loop(row >> 1, (row + taken + 1) >> 1) as pair:
                 following = (piece + steps * tile.width).view("int8") + pair * share
-                with kernel.loop(0, share, CACHE_LINE) as offset:
+                with kernel.loop(0, share, CACHE_LINE, cold=True) as offset:
                     (following + offset).prefetch()
                 left = [each + channel for each in _pair(table + tap, pair * 2, taps)]
                 own = masks + ((pair * taps + tap) * words + channel // _WORD)
@@ -200,7 +200,7 @@ class _Sparse(Sliding):
         """A table of each pixel's taps. A last pixel with no neighbour is paired with itself."""
         *window, inputs, _ = self.weights.shape
         table = kernel.scratch("int64", _LARGEST_BLOCK * (taps := math.prod(window)))
-        with kernel.loop(0, end - top) as row:
+        with kernel.loop(0, end - top, cold=True) as row:
             pixel, entries = (top + row).at_most(pixels - 1), table + row * taps
             if self.data.is_view or not is_pointwise(self.windows):
                 image = Image.of(plan, self.data, self.windows)

@@ -406,7 +406,7 @@ class Epilogue:
 
     def prefetch(self, kernel: Kernel, row: Int, rows: Int, column: Int, width: int) -> None:
         """Start to fetch the memory that `apply` will read and write for the same block."""
-        with kernel.loop(row, row + rows) as number:
+        with kernel.loop(row, row + rows, cold=True) as number:
             self._prefetch_row(kernel, [*self._position(kernel, number), column], width)
 
     def _prefetch_row(self, kernel: Kernel, position: Sequence[Int], width: int) -> None:

@@ -10,7 +10,6 @@ Equal functions have equal text, which is how they come to be compiled once.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar
 
 from xrelay.targets.native.llvm.values import Instructions, Int, Operand, Value
 
@@ -37,12 +36,6 @@ class Variable:
 
 class Code(Instructions):
     """A function that takes parameters of the given dtypes and returns an int64."""
-
-    HAS_COLD_LOOPS: ClassVar[bool] = False
-    """Whether loops around other loops or calls hide their steps from LLVM's strength reduction.
-
-    That pass takes a fifth of LLVM's time, and gains nothing on them.
-    """
 
     def variable(self, initial: Operand) -> Variable:
         return Variable(self, initial if isinstance(initial, Value) else self.constant(initial))
@@ -86,8 +79,12 @@ class Code(Instructions):
         self._enter(end)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Value]:
-        """Python's `range`, for a positive step."""
+    def loop(self, start: Int, stop: Int, step: Int = 1, cold: bool = False) -> Iterator[Value]:
+        """Python's `range`, for a positive step.
+
+        A `cold` loop hides its step from LLVM's strength reduction, which is slow and would gain
+        nothing on it. So does every loop around other loops or calls.
+        """
         if isinstance(start, int) and isinstance(stop, int) and stop - start == 1:
             yield self.unify(start)[0]  # the few passes that run would not find that out
             return
@@ -99,7 +96,7 @@ class Code(Instructions):
             self._long_parts = before = self._long_parts + 1
             yield index
             following = index + step
-            if self.HAS_COLD_LOOPS and self._long_parts > before:
+            if cold or self._long_parts > before:
                 following = following.intrinsic("expect", 0)  # which becomes no instruction
             counter.value = following
             self.emit(f"br {following < stop}, label %{again}, label %{end}\n{end}:")
