@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -44,9 +44,9 @@ class Kernel(Code):
     It takes the call's bases, its arguments, the task's number, and its thread's scratch memory.
     """
 
-    def __init__(self, cpu: Cpu) -> None:
-        super().__init__(cpu, "pointer", "pointer", "int64", "pointer")
-        bases, table, self.task, scratch = self.parameters
+    def __init__(self, cpu: Cpu, *more: str) -> None:
+        super().__init__(cpu, "pointer", "pointer", "int64", "pointer", *more)
+        bases, table, self.task, scratch = self.parameters[:4]
         self._bases, self._table = Pointer(bases, "int64"), table
         self._scratch = Pointer(scratch, "int8")
         self.arguments: list[Argument] = []
@@ -55,6 +55,8 @@ class Kernel(Code):
         self._loaded: dict[Argument, Value] = {}
         self._pointers: dict[Address, Pointer] = {}
         self._words = 0
+        self._parts: list[tuple[int, Kernel]] = []
+        """Each with the number of the argument that says where its own arguments start."""
 
     def argument(self, argument: Argument) -> Value:
         """An int64 that the step passes. Kernels that differ only in these share their code."""
@@ -67,8 +69,25 @@ class Kernel(Code):
             self.arguments.append(argument)
         return value
 
+    def call_part(self, write: Callable[..., None], *operands: Value) -> None:
+        """Call a function that `write(part, *operands)` writes, with no scratch memory or failure.
+
+        Kernels that differ only in their parts share the rest of their code.
+        """
+        part = AnyShapeKernel(self.cpu, *(each.dtype for each in operands))
+        write(part, *part.parameters[4:])
+        assert not (part.scratch_bytes or part.causes)
+        self._parts.append((len(self.arguments), part))
+        table = Pointer(self._table, "int64") + self.argument(0)
+        self.call(self.argument(part), self._bases, table, self.task, self._scratch, *operands)
+
     def finish(self, bodies: dict[str, str]) -> None:
-        """Keep the instructions as one text, which equal kernels share, to save memory."""
+        """Add the parts' arguments. Equal kernels share one text, in `bodies`, to save memory."""
+        for number, part in self._parts:
+            part.finish(bodies)
+            self.arguments[number] = self._words
+            self.arguments += part.arguments
+            self._words += part._words  # noqa: SLF001
         body = "\n".join((*self._entry, *self._lines))
         self._entry, self._lines = [], [bodies.setdefault(body, body)]
         self._loaded, self._pointers = {}, {}

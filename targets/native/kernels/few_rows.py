@@ -89,14 +89,14 @@ def _multiply(
         room = PANEL_ROOM * tile.width * tile.itemsize
         return (out.view("int8") + panel * room).view(wide) + part * size
 
-    def add(parts: list[tuple[Value, Int]], start: Value, steps: Value, cold: bool) -> None:
+    def add(parts: list[tuple[Value, Int]], start: Value, steps: Value) -> None:
         sums = [[[code.variable(zero) for _ in range(tile.vectors)] for _ in rows] for _ in parts]
         operands = [
             ([row + first for row in rows], right + (panel * depth + first) * tile.width)
             for panel, part in parts
             for first in [share * part + start]
         ]
-        with code.loop(0, steps, cold=cold) as k:
+        with code.loop(0, steps, cold=True) as k:
             for each, operand in zip(sums, operands):
                 tile.step(each, *operand, k)
         for each, part in zip(sums, parts):
@@ -110,10 +110,10 @@ def _multiply(
     with code.loop(0, panels) as turn, code.loop(0, share.at_least(1), tile.longest_run) as run:
         numbers = [panels * stream + turn for stream in range(streams)]
         parts: list[tuple[Value, Int]] = [(n // streams, n % streams) for n in numbers]
-        add(parts, run, (share - run).at_most(tile.longest_run), cold=False)
+        add(parts, run, (share - run).at_most(tile.longest_run))
     with code.loop(0, panels) as panel:
         with code.when(share * streams < depth):
-            add([(panel, 0)], share * streams, depth - share * streams, cold=True)
+            add([(panel, 0)], share * streams, depth - share * streams)
         with code.loop(0, size, lanes, cold=True) as at:
             head, *others = ((totals(panel, part) + at).load(lanes) for part in range(streams))
             (totals(panel, 0).view(tile.dtype) + at).store(sum(others, head))

@@ -242,7 +242,7 @@ class Image:
                 number = index + number * (window.kernel // step)
                 cell = (
                     index * (step * window.dilation)
-                    + at * window.stride
+                    + at * kernel.argument(window.stride)
                     - kernel.size(window.before)
                 )
                 stride = kernel.size(self.data.strides[axis] * self.fillers.itemsize)

@@ -190,7 +190,8 @@ class Product(Producer):
                 following = panel.view("int8") + is_last.select(onward, (k + steps) * step_bytes)
                 part = panel + k * tile.width
                 # A light epilogue waits for memory, which the next tile's work hides.
-                together = tiles if epilogue.is_costly else is_last.select(1, tiles)
+                is_light = is_last & kernel.argument(int(epilogue.is_costly)).equals(0)
+                together = is_light.select(1, tiles)
                 with row_tiles(kernel, top, bottom, tile.rows, together) as (index, first, taken):
                     start = kernel.element(left.load, position) + (first * stride + k), stride
                     kept = (length > slice_depth).select(first - top, 0)
@@ -198,16 +199,15 @@ class Product(Producer):
                     sums = all_sums + kept * tile.width, tile.width
                     ahead = packed and (following + index * share * steps, share)
                     block_at = matrix * height + first, taken, column, tile.width
-                    if not epilogue.is_costly:
-                        with kernel.when(is_last):
-                            epilogue.prefetch(kernel, *block_at)
+                    with kernel.when(is_light):
+                        epilogue.prefetch_in_part(kernel, *block_at)
                     if not few or most > FEW_ROWS:
                         with kernel.when(~is_few):
                             tile.multiply(
                                 kernel, taken, in_one_call, start, part, sums, ahead, (k, steps)
                             )
                     with kernel.when(is_last):
-                        epilogue.apply(kernel, *block_at, sums, fetches_next=epilogue.is_costly)
+                        epilogue.apply_in_part(kernel, *block_at, sums[0], epilogue.is_costly)
         flops = 2 * count * rows * depth * columns * tile.terms
         plan.launch(kernel, blocks[0], "matmul", flops)
 

@@ -163,8 +163,9 @@ class _Sparse(Sliding):
 
         epilogue, words = Epilogue(plan, work, result), kernel.argument(ceildiv(inputs, _WORD))
         weights = kernel.address(packed_panels(plan, tile, self.weights[None]))
+        width = kernel.argument(tile.width)
         # While the pairs use one piece of the panel, each fetches its share of the next.
-        share = (depth * (2 * tile.step_bytes) // rows + (CACHE_LINE - 1)) & -CACHE_LINE
+        share = (depth * width * (2 * tile.itemsize) // rows + (CACHE_LINE - 1)) & -CACHE_LINE
         share = (rows > _FEW_PIXELS).select(share, 0)
         with (
             kernel.loop(*part(all_panels, kernel.task % runs, runs)) as number,
@@ -173,25 +174,22 @@ class _Sparse(Sliding):
             kernel.loop(0, rows, _FINISHED) as row,
         ):
             steps, done = (channels - channel).at_most(depth), tap * channels + channel
-            piece = weights + (number * channels * taps + done) * tile.width
-            taken, out = (rows - row).at_most(_FINISHED), sums + row * tile.width
-            block = top + row, taken, number * tile.width, tile.width
+            piece = weights + (number * channels * taps + done) * width
+            taken, out = (rows - row).at_most(_FINISHED), sums + row * width
+            block = top + row, taken, number * width, tile.width
             is_last = (done + steps).equals(channels * taps)
             with kernel.when(is_last):
-                epilogue.prefetch(kernel, *block)
+                epilogue.prefetch_in_part(kernel, *block)
             with kernel.loop(row >> 1, (row + taken + 1) >> 1) as pair:
-                following = (piece + steps * tile.width).view("int8") + pair * share
+                following = (piece + steps * width).view("int8") + pair * share
                 with kernel.loop(0, share, CACHE_LINE, cold=True) as offset:
                     (following + offset).prefetch()
                 left = [each + channel for each in _pair(table + tap, pair * 2, taps)]
                 own = masks + ((pair * taps + tap) * words + channel // _WORD)
-                function, given = (
-                    kernel.argument(_micro_kernel(tile)),
-                    sums + pair * (2 * tile.width),
-                )
+                function, given = kernel.argument(_micro_kernel(tile)), sums + pair * 2 * width
                 kernel.call(function, *left, steps, own, piece, given, done)
             with kernel.when(is_last):
-                epilogue.apply(kernel, *block, (out, tile.width))
+                epilogue.apply_in_part(kernel, *block, out)
         plan.launch(kernel, tasks, "sparse", 2 * pixels * self.weights.size)
 
     def _addresses(

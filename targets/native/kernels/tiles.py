@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
@@ -409,6 +409,12 @@ class Epilogue:
         with kernel.loop(row, row + rows, cold=True) as number:
             self._prefetch_row(kernel, [*self._position(kernel, number), column], width)
 
+    def prefetch_in_part(
+        self, kernel: Kernel, row: Value, rows: Value, column: Value, width: int
+    ) -> None:
+        """`prefetch`, in a function of its own."""
+        kernel.call_part(partial(self.prefetch, width=width), row, rows, column)
+
     def _prefetch_row(self, kernel: Kernel, position: Sequence[Int], width: int) -> None:
         kernel.prefetch(self._work.value, position, width)
         kernel.prefetch(self._work.target, position, width, writing=True)
@@ -446,6 +452,24 @@ class Epilogue:
                 if (first * lanes + start) * work.target.load.buffer.itemsize % CACHE_LINE == 0:
                     *outer, row, at = cursor.position
                     kernel.element(work.target.load, [*outer, row + _AHEAD, at]).prefetch(True)
+
+    def apply_in_part(
+        self,
+        kernel: Kernel,
+        row: Value,
+        rows: Value,
+        column: Value,
+        width: int,
+        sums: Pointer,
+        fetches_next: bool = False,
+    ) -> None:
+        """`apply` to dense sums, in a function of its own, so that layers share all other code."""
+
+        def write(part: Kernel, row: Value, rows: Value, column: Value, block: Value) -> None:
+            given = Pointer(block, sums.dtype), width
+            self.apply(part, row, rows, column, width, given, fetches_next)
+
+        kernel.call_part(write, row, rows, column, sums.address)
 
     def apply(
         self,
