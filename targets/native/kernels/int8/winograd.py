@@ -8,6 +8,7 @@ With no fractions, interpolating gives 576 = 9 * 64 times the results, and int32
 But 9 has an inverse modulo 2 ** 32, so only the 64 costs bits, and results of 26 bits are right.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -45,8 +46,8 @@ _GRID = np.kron(_TAPS_TO_POINTS, _TAPS_TO_POINTS)
 _TILES = 4
 """Those of a block of patches."""
 _FETCH_BYTES_PER_CYCLE = 5
-_TRANSFORM_CYCLES = 3
-"""For a vector of channels or of outputs, at one point."""
+_SIDE_TIMES_CHANNELS = 56 * 64
+"""As in the layers of a ResNet."""
 
 
 def _patches(windows: Sequence[Window]) -> list[Window]:
@@ -59,26 +60,37 @@ def suits_winograd(cpu: Cpu, image: ByteImage, weights: ByteWeights) -> bool:
     (groups, depth, outputs), windows = weights.values.shape, image.windows
     if [(w.kernel, w.stride, w.dilation) for w in windows] != [(3, 1, 1)] * 2 or groups > 1:
         return False
+    if image.dtype != "uint8":  # it is for `sdot`, which has no like for int16
+        return False
     if weights.excess.any() or not _is_faster(cpu, image, depth, outputs):
         return False
     return 255 * int(abs(weights.values).view(np.uint8).sum(1, np.int32).max()) < 1 << 25
 
 
 def _is_faster(cpu: Cpu, image: ByteImage, depth: int, outputs: int) -> bool:
-    """An unknown batch counts as one image."""
-    has_byte_dot, tile = byte_dot(cpu, 128) is not None, Tile.widest(cpu, pair_dot(cpu))
-    if has_byte_dot and not cpu.is_x86:  # there is no such instruction for int16
-        return False
+    """An unknown batch counts as one image.
+
+    With VNNI there is less to gain, so Winograd's method must win even if things go badly for it:
+    nothing hides the wait for its weights, and an unknown image is as small as is usual at this
+    number of channels.
+    """
+    has_vnni, tile = byte_dot(cpu, 128) is not None, Tile.widest(cpu, pair_dot(cpu))
     batch, channels = image.data.shape[0], depth // 9
-    pixels, patches = (
-        (batch if isinstance(batch, int) else 1) * typical(each[0].count) * typical(each[1].count)
-        for each in (image.windows, _patches(image.windows))
-    )
-    # The cycles for one channel times a vector of outputs, as int16 and as bytes.
-    wide, narrow = (0.25, 0.125) if has_byte_dot else (0.31, 0.2)
+    sides = [
+        ceildiv(_SIDE_TIMES_CHANNELS, max(channels, outputs))
+        if has_vnni and not isinstance(w.count, int)
+        else typical(w.count)
+        for w in image.windows
+    ]
+    images = batch if isinstance(batch, int) else 1
+    pixels, patches = (images * math.prod(ceildiv(n, by) for n in sides) for by in (1, _SIDE))
+    # The cycles for one channel times a vector of outputs, as int16 and as bytes. Then those to
+    # transform a vector of channels or of outputs, at one point.
+    wide, narrow, transform = (0.25, 0.125, 5) if has_vnni else (0.31, 0.2, 3)
+    both = patches * wide, 2 * cpu.lanes / _FETCH_BYTES_PER_CYCLE
     vectors = ceildiv(outputs, tile.width) * tile.vectors
-    products = channels * vectors * max(patches * wide, 2 * cpu.lanes / _FETCH_BYTES_PER_CYCLE)
-    transforms = patches * (vectors + ceildiv(channels, 2 * cpu.lanes)) * _TRANSFORM_CYCLES
+    products = channels * vectors * (sum(both) if has_vnni else max(both))
+    transforms = patches * (vectors + ceildiv(channels, 2 * cpu.lanes)) * transform
     return _POINTS * (products + transforms) < pixels * depth * ceildiv(outputs, cpu.lanes) * narrow
 
 
