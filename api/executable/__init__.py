@@ -62,7 +62,9 @@ class Executable:
         if self.parts.call_list is None:
             return self._interpret(*args)
         try:
-            key = tuple([(type(each), each.shape, each.dtype) for each in args])
+            key: tuple[Any, ...] = ()
+            for each in args:  # a comprehension would cost a call
+                key += type(each), each.shape, each.dtype
             direct = self._direct.get(key)
         except (AttributeError, TypeError):
             return self._interpret(*args)

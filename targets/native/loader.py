@@ -3,6 +3,7 @@
 import ctypes
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ class NativeRegion:
 
         def call(*arrays: Array) -> Any:
             try:
-                outputs = together() if together else [empty(*each) for each in results]
+                outputs = together() if together else [*starmap(empty, results)]
                 try:
                     workspace = workspaces.pop()
                 except IndexError:
