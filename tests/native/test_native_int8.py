@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from emulated_dots import emulate
-from native_helpers import families, fenced, floats, trace
+from native_helpers import families, fenced, floats, plan_of, trace
 from test_native_quantized import exactly, integers, weights
 
 from xrelay import relay
@@ -91,6 +91,41 @@ def test_signed_sums_in_16_bits_at_their_limit(name, reach, dtype, monkeypatch):
         x[0, :length], x[7, :length], x[12, -length:] = zero + height, zero - height, zero + height
         calls.append([np.array(each + limits.min, dtype) for each in (x.clip(0, 255), zero)])
     exactly(module, *calls, [calls[-1][0][:1], calls[-1][1]])
+
+
+@pytest.mark.parametrize(("name", "is_signed"), [("haswell", False), ("skylake-avx512", True)])
+def test_one_row_as_far_from_its_zero_point_as_can_be(name, is_signed, monkeypatch):
+    emulate(name, monkeypatch)
+    w = integers("int8", 70, 100)
+    w[:, 0], w[:, 1] = -128, 127
+
+    def product(x, zero):
+        return qnn.matmul(x, w, zero if is_signed else np.uint8(0), np.int8(0))
+
+    rows = [np.full((1, 70), n, np.uint8) for n in (0, 15, 240, 255)] + [integers("uint8", 1, 70)]
+    calls = ([x, np.array(zero, np.uint8)] for x in rows for zero in (0, 255))
+    exactly(trace(product, (1, 70), (), dtype="uint8"), *calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "channels", "is_chosen"),
+    [
+        ("znver5", 56, 64, True),
+        ("znver5", 16, 256, False),
+        ("znver5", "side", 64, True),
+        ("znver5", "side", 256, False),
+        ("haswell", 16, 256, True),
+        ("neoverse-n1", 56, 64, False),
+    ],
+)
+def test_winograds_method_must_repay_its_larger_weights(
+    name, side, channels, is_chosen, monkeypatch
+):
+    emulate(name, monkeypatch)
+    w, zeros = np.ones((channels, channels, 3, 3), np.int8), (np.uint8(0), np.int8(0))
+    shape = 1, channels, side, side
+    module = trace(lambda x: qnn.conv2d(x, w, *zeros, padding=1), shape, dtype="uint8")
+    assert ("winograd" in str(plan_of(module))) == is_chosen
 
 
 @pytest.mark.parametrize(

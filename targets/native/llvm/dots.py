@@ -109,11 +109,16 @@ def _pmaddwd(left: Value, right: Value, total: Value) -> Value:
     )
 
 
+def paired_products(unsigned: Value, signed: Value) -> Value:
+    """`vpmaddubsw`: each int16 is the saturated sum of two products of bytes."""
+    left, right = unsigned.bitcast("uint8"), signed.bitcast("int8")
+    name = {32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}[left.lanes]
+    return instruction(f"x86.{name}", "int16", left, right)
+
+
 def _add_in_halves(left: Value, right: Value, total: Value) -> Value:
     """Each half of a word sums two of the four products, as an int16."""
-    name = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[total.lanes]
-    pairs = instruction(f"x86.{name}", "int16", left.bitcast("uint8"), right.bitcast("int8"))
-    return (total.bitcast("int16") + pairs).bitcast("int32")
+    return (total.bitcast("int16") + paired_products(left, right)).bitcast("int32")
 
 
 def _sum_of_halves(words: Value) -> Value:

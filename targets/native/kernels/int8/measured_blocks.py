@@ -6,7 +6,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernels.int8 import measuring
 from xrelay.targets.native.kernels.int8.blocks import Block, Call
 from xrelay.targets.native.kernels.int8.lines import ByteImage
-from xrelay.targets.native.kernels.int8.panels import WORD, Tile
+from xrelay.targets.native.kernels.int8.panels import RUN_BYTES, WORD, Tile
 from xrelay.targets.native.kernels.int8.short_sums import multiply_measured
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import byte_dot
@@ -26,7 +26,7 @@ def _rarity(cpu: Cpu, image: ByteImage, values: Array) -> int:
 class MeasuredBlock(Block):
     """It subtracts the zero point itself, and sums in 16 bits if what is left is small enough."""
 
-    multiple, fixed_rows, fixed_vectors = measuring.RUN_BYTES, measuring.ROWS, measuring.VECTORS
+    multiple, fixed_rows, fixed_vectors = RUN_BYTES, measuring.ROWS, measuring.VECTORS
     zero: Value
     """The zero point, as the bytes are read."""
 

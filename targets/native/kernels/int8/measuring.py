@@ -18,20 +18,21 @@ from functools import cache, reduce
 import numpy as np
 
 from xrelay.dialects.dtypes import Array
+from xrelay.targets.native.kernels.int8.one_row import write_digits
 from xrelay.targets.native.kernels.int8.panels import (
+    RUN,
+    RUN_BYTES,
     WORD,
     as_words,
     pinned,
     split_bytes,
 )
 from xrelay.targets.native.kernels.strided_loops import ceildiv
-from xrelay.targets.native.llvm import dots
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
+from xrelay.targets.native.llvm.dots import paired_products
 from xrelay.targets.native.llvm.values import Pointer, Value
 
-RUN = 4
-RUN_BYTES = RUN * WORD
 ROWS = 6
 """Those of a tile, which share their chains."""
 VECTORS = 2
@@ -45,14 +46,10 @@ STRAY = 2 + 2 * RUN
 """The words for a stray: its row, its run, and its split words. Their count comes before all."""
 LEVELS = 4
 """A chain has 1, 2, 4 or 8 runs, and starts at a multiple of that."""
+AS_DIGITS = -1
+"""In the place of the strays' count, it says that a lone row was written as digits."""
+_RARITY_IN_ONE_ROW = 16
 _LARGEST = 32767
-
-
-def paired_products(unsigned: Value, signed: Value) -> Value:
-    """`vpmaddubsw`"""
-    left, right = (each.bitcast("int32") for each in (unsigned, signed))
-    zero = left.code.constant(0, "int32", left.lanes)
-    return dots.code_chain(left.code.cpu, 1).dot.multiply_add(left, right, zero).bitcast("int16")
 
 
 def rarity(cpu: Cpu, depth: int, columns: int, is_signed: bool) -> int:
@@ -127,7 +124,7 @@ class _Measure(Code):
         source, *rest = self.parameters[6:]
         self.is_signed, self.source = is_signed, Pointer(source, "uint8")
         self.limits, self.records, self.strays, self.squares = (Pointer(p, "int32") for p in rest)
-        self.count = self.variable(0)
+        self.count, self.given_up = self.variable(0), ""
         bytes_ = self.flip ^ (128 * is_signed), self.zero ^ 128, self.offset, self.constant(1)
         self._flips, self._zeros, self._offsets, self._ones = (
             each.cast("int8").splat(WORD * _LANES) for each in bytes_
@@ -178,8 +175,9 @@ class _Measure(Code):
             self.count.value += (bits >> (row - top)) & 1
         seen = (top + 2 * ROWS).at_most(self.rows)  # and a tile more, to be lenient at first
         rarity = (self.rows < ROWS).select(2, self.rarity)  # few rows would split words as slowly
+        rarity = self.rows.equals(1).select(_RARITY_IN_ONE_ROW, rarity)
         with self.when(self.count.value * rarity > seen * self.runs):
-            self.leave(0)
+            self.jump(self.given_up)
 
     def join_chains(self, records: Pointer) -> None:
         """If two chains are safe together, then so was each."""
@@ -201,15 +199,21 @@ class _Measure(Code):
 
 @cache
 def measure(cpu: Cpu, is_signed: bool) -> Code:
-    """Writes the records and the strays. It gives up and returns 0 if these are not rare."""
+    """Writes the records and the strays, or else a lone row's digits. Returns 0 if neither."""
     code = _Measure(cpu, is_signed)
-    if is_signed:  # one row takes as long to measure as a tile, and is often a model's wild input
-        with code.when(code.rows.equals(1)):
-            code.leave(0)
-    with code.loop(0, code.rows, ROWS) as top:
-        records = code.records + top // ROWS * code.runs * RECORD
-        code.write_tile(top, records)
-        code.join_chains(records)
-    code.strays.store(code.count.value)
+    with code.block() as code.given_up:
+        if is_signed:  # one row takes as long to measure as a tile, and is often a wild input
+            with code.when(code.rows.equals(1)):
+                code.jump(code.given_up)
+        with code.loop(0, code.rows, ROWS) as top:
+            records = code.records + top // ROWS * code.runs * RECORD
+            code.write_tile(top, records)
+            code.join_chains(records)
+        code.strays.store(code.count.value)
+        code.leave(1)
+    with code.when(code.rows > 1):
+        code.leave(0)
+    write_digits(code, code.records, code.source, code.runs, code.flip, code.zero)
+    code.strays.store(code.constant(AS_DIGITS))
     code.leave(1)
     return code

@@ -21,6 +21,9 @@ from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.run.memory import CACHE_LINE
 
 WORD = 4
+RUN = 4
+"""So many steps are summed in 16 bits at least, where that is done."""
+RUN_BYTES = RUN * WORD
 _MOST_ROWS = 8
 """Each row needs a register for its address."""
 
@@ -101,13 +104,11 @@ class Multiplier(Code):
 
     def __init__(self, tile: Tile, is_raised: bool) -> None:
         super().__init__(tile.cpu, "int64", "int64", *("pointer",) * 4, "int64", "int64")
-        self.tile, (self.rows, self.steps, *pointers, self.stride, offset) = (
-            tile,
-            self.parameters,
-        )
+        self.tile = tile
+        self.rows, self.steps, *pointers, self.stride, self.offset = self.parameters
         self.left, self.starts, self._sums, self.extra = (Pointer(p, "int32") for p in pointers)
         self.weights = self.starts + tile.width
-        self._offsets = offset.cast("int16").splat(2 * tile.cpu.lanes) if is_raised else 0
+        self._offsets = self.offset.cast("int16").splat(2 * tile.cpu.lanes) if is_raised else 0
         self._pairs = "uint16" if is_raised else "int16"
 
     def places(self, top: Value, rows: int) -> list[list[Pointer]]:

@@ -4,21 +4,12 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 
-from xrelay.targets.native.kernels.int8.measuring import (
-    LENGTH,
-    RECORD,
-    ROWS,
-    RUN,
-    STRAY,
-    paired_products,
-)
-from xrelay.targets.native.kernels.int8.panels import (
-    Multiplier,
-    Tile,
-    pinned,
-)
+from xrelay.targets.native.kernels.int8.measuring import AS_DIGITS, LENGTH, RECORD, ROWS, STRAY
+from xrelay.targets.native.kernels.int8.one_row import multiply_digits
+from xrelay.targets.native.kernels.int8.panels import RUN, Multiplier, Tile, pinned
 from xrelay.targets.native.kernels.int8.strips import strip_width
 from xrelay.targets.native.llvm.code import Code, Variable
+from xrelay.targets.native.llvm.dots import paired_products
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 
 
@@ -26,6 +17,9 @@ class _ShortMultiplier(Multiplier):
     def __init__(self, tile: Tile, is_signed: bool) -> None:
         super().__init__(tile, is_signed)
         self.is_signed, self.runs = is_signed, (self.steps + (RUN - 1)) >> 2
+        with self.when(self.extra.load().equals(AS_DIGITS)):
+            multiply_digits(self, self.runs, is_signed)
+            self.leave()
         self._prefetch = self.prefetcher(self.rows // ROWS * self.runs)
         # As a constant, it would take a register from the sums all along.
         self._ones = self.pointer(self.stack("int32", tile.cpu.lanes).as_integer(), "int32")
