@@ -184,29 +184,27 @@ class AnyStrideKernel(Kernel):
         return 1 if stride == 1 else self.argument(stride)
 
 
-class AnySizeKernel(Kernel):
-    """For kernels whose inner loops gain nothing from a size. All such layers share the code."""
-
-    def __init__(self, cpu: Cpu) -> None:
-        super().__init__(cpu)
-        self._sizes: dict[Dim, Value] = {}
-
-    def size(self, size: Dim) -> Int:
-        if size in (0, 1):
-            return super().size(size)
-        if size not in self._sizes:
-            self._sizes[size] = self.argument(size)
-        return self._sizes[size]
-
-
 class AnyShapeKernel(Kernel):
-    """Also layers in which different sizes happen to be equal share the code.
+    """For kernels whose inner loops gain nothing from a size. All such layers share the code.
 
-    Each use of a size is an argument of its own, so this is for kernels that repeat none often.
+    Each use of a size is an argument of its own, so it does not matter which happen to be equal.
     """
 
     def size(self, size: Dim) -> Int:
         return super().size(size) if size in (0, 1) else self.argument(size)
+
+
+class AnySizeKernel(AnyShapeKernel):
+    """Likewise, for kernels that repeat their strides often. Equal strides are one argument."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__(cpu)
+        self._strides: dict[Dim, Int] = {}
+
+    def stride(self, stride: Dim) -> Int:
+        if stride not in self._strides:
+            self._strides[stride] = self.size(stride)
+        return self._strides[stride]
 
 
 @dataclass

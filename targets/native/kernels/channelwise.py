@@ -73,9 +73,9 @@ class Bands(NamedTuple):
     height: Count
 
 
-def choose_bands(rows: Number, width: Number, threads: Number) -> Bands:
+def choose_bands(rows: Number, width: Number, slabs: Number, threads: Number) -> Bands:
     """The 1x1 layers around give each thread a band of rows, or with few pixels, some channels."""
-    bands = (rows * width >= threads * _LEAST_BAND).select(threads, 1)
+    bands = ((slabs > 1) & (rows * width >= threads * _LEAST_BAND)).select(threads, 1)
     height = rows.ceildiv(bands)
     return Bands(rows.ceildiv(height), height)
 
@@ -128,17 +128,16 @@ class Channelwise(Sliding):
         slabs = dims.ceildiv(channels, length) if slabs > 1 else 1
         cost = length * (taps * self.group + 4)
         rows = dims.product(outer)
-        bands, height = (
-            plan.choose(choose_bands, rows, width, plan.threads) if slabs != 1 else (1, rows)
-        )
-        share = Share(plan, kernel, (bands, slabs, height), width, cost)
+        bands, height = plan.choose(choose_bands, rows, width, slabs, plan.threads)
+        share = Share(plan, kernel, (bands * slabs, height), width, cost)
+        all_slabs, band_rows = map(kernel.argument, (slabs, height))
         with (
-            share.rows() as ((band, slab, offset), span),
-            kernel.when((row := band * kernel.argument(height) + offset) < kernel.argument(rows)),
+            share.rows() as ((part, offset), span),
+            kernel.when((row := part // all_slabs * band_rows + offset) < kernel.argument(rows)),
             kernel.loop(*span, self._neighbours) as first,
         ):
             position = kernel.unravel(row, outer)
-            start = slab * kernel.argument(length)
+            start = part % all_slabs * kernel.argument(length)
             own = start, (start + kernel.argument(length)).at_most(kernel.size(channels))
             image.list_taps(kernel, [*position, first], table, list(self._uses))
             left = row * kernel.size(width)
@@ -165,7 +164,7 @@ class Channelwise(Sliding):
         length, group = piece_of(self.windows[-1]), self.group
         rows: list[Value] = []
         if weights:
-            stride = cursor.kernel.size(weights.strides[0])
+            stride = cursor.kernel.stride(weights.strides[0])
             row = cursor.kernel.element(
                 weights.load, [piece * (length * group), cursor.position[-1]]
             )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.targets.native import nodes
-from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel
+from xrelay.targets.native.kernel import AnyShapeKernel, AnySizeKernel, Cursor, Kernel
 from xrelay.targets.native.llvm.shuffles import joined, transposed
 from xrelay.targets.native.llvm.values import Int, Value
 from xrelay.targets.native.numbers import Count, Number
@@ -92,9 +92,11 @@ def _each_vector(
     """Loop over the whole space. The kernel is launched once the loops have been filled."""
     *outer, columns = work.shape
     share = Share(plan, kernel, tuple(outer), columns, nodes.total_cost(*work.roots))
+    streamed = (each.buffer for each in nodes.loads(*work.roots) if len(outer) in each.axes)
+    lanes = kernel.width(columns, 1 if any(each.itemsize == 8 for each in streamed) else 2)
     with share.rows() as (position, span):
         row = Cursor(kernel, [*position, 0])
-        yield from row.sweep(work.roots[:1], len(outer), columns, kernel.width(columns), span)
+        yield from row.sweep(work.roots[:1], len(outer), columns, lanes, span)
     plan.launch(kernel, share.tasks, family)
 
 
@@ -159,7 +161,7 @@ def _as_transpose(work: Assignment) -> Assignment | None:
 
 def _emit_transpose(plan: Steps, work: Assignment, family: str) -> None:
     """Squares are turned in registers, so that whole cache lines are both read and written."""
-    kernel, (*outer, rows, columns) = Kernel(plan.cpu), work.shape
+    kernel, (*outer, rows, columns) = AnySizeKernel(plan.cpu), work.shape
     value, down, across = work.value.node, work.rank - 2, work.rank - 1
     square = kernel.stack(value.dtype, _SQUARE * _SQUARE)
     lines = [square + line * _SQUARE for line in range(_SQUARE)]
