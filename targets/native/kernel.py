@@ -70,9 +70,10 @@ class Kernel(Code):
         return value
 
     def call_part(self, write: Callable[..., None], *operands: Value) -> None:
-        """Call a function that `write(part, *operands)` writes, with no scratch memory or failure.
+        """Call a function that `write(part, *operands)` writes. It has arguments of its own.
 
-        Kernels that differ only in their parts share the rest of their code.
+        Kernels that differ only in such parts share the rest of their code. A part cannot fail,
+        take scratch memory, or use any other value of this kernel.
         """
         part = AnyShapeKernel(self.cpu, *(each.dtype for each in operands))
         write(part, *part.parameters[4:])

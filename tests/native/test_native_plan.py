@@ -14,7 +14,7 @@ from xrelay import relay
 from xrelay.dialects.dialect import new_context
 from xrelay.formats.ir.text import parse_ir, print_ir
 from xrelay.targets.native.codegen.images import image_of
-from xrelay.targets.native.dialect import NATIVE
+from xrelay.targets.native.dialect import NATIVE, StepOp
 from xrelay.targets.native.kernels import (
     attention,
     block_products,
@@ -54,6 +54,33 @@ def test_a_plan_that_is_read_back_builds_the_same_image(generic):
     x, i = floats(5, 40), np.array([4, -5])
     found = NativeRegion(image_of(parsed), 1)(x, i, dims={"n": 5, "a b": 2})
     assert_close(found, xrelay.interpret(module, x, i))
+
+
+def kernels_of(module, family):
+    steps = plan_of(module, "x86-64-v3").all(StepOp)
+    return [step.kernel for step in steps if step.title.startswith(family)]
+
+
+def test_products_that_differ_in_their_epilogues_share_a_kernel():
+    weights = floats(32, 32) / 8
+
+    def program(x):
+        hidden = relay.tanh(relay.nn.relu(x @ weights + weights[0]) @ weights)
+        return hidden @ weights * 0.3 + x
+
+    module = trace(program, ("n", 32))
+    first, *others = kernels_of(module, "matmul")
+    assert others == [first] * 2
+    check(module, [floats(2, 32)], [floats(15, 32)])
+
+
+def test_pools_share_a_kernel_whichever_of_their_sizes_are_equal():
+    def program(a, b, c):
+        return tuple(relay.nn.max_pool2d(x, (2, 2), (2, 2), layout="NHWC") for x in (a, b, c))
+
+    module = trace(program, (1, 32, 32, 32), (1, 24, 40, 48), (1, 8, 8, 1024))
+    first, *others = kernels_of(module, "pool")
+    assert others == [first] * 2
 
 
 class Quotients(NamedTuple):

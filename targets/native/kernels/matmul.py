@@ -199,7 +199,7 @@ class Product(Producer):
                     sums = all_sums + kept * tile.width, tile.width
                     ahead = packed and (following + index * share * steps, share)
                     block_at = matrix * height + first, taken, column, tile.width
-                    with kernel.when(is_light):
+                    with kernel.when(is_light & ~is_few):
                         epilogue.prefetch_in_part(kernel, *block_at)
                     if not few or most > FEW_ROWS:
                         with kernel.when(~is_few):

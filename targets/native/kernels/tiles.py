@@ -413,6 +413,7 @@ class Epilogue:
         self, kernel: Kernel, row: Value, rows: Value, column: Value, width: int
     ) -> None:
         """`prefetch`, in a function of its own."""
+        assert not self.outer
         kernel.call_part(partial(self.prefetch, width=width), row, rows, column)
 
     def _prefetch_row(self, kernel: Kernel, position: Sequence[Int], width: int) -> None:
@@ -464,6 +465,7 @@ class Epilogue:
         fetches_next: bool = False,
     ) -> None:
         """`apply` to dense sums, in a function of its own, so that layers share all other code."""
+        assert not self.outer
 
         def write(part: Kernel, row: Value, rows: Value, column: Value, block: Value) -> None:
             given = Pointer(block, sums.dtype), width
