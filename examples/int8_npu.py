@@ -1,6 +1,7 @@
 """An int8, channels-last NPU, and a simulator of it that computes only with integers.
 
-docs/accelerator.md explains it. Try `xrelay check int8.onnx --accelerator examples/int8_npu.py`.
+docs/guides/accelerator.md explains it. Try
+`xrelay check int8.onnx --accelerator examples/int8_npu.py`.
 
 `build` makes the bytes that a saved executable keeps: a listing of instructions, and the weights as
 they lie in memory. `load` makes the simulator of those alone.

@@ -1,4 +1,4 @@
-"""Reads a target from TOML. docs/targets.md describes the keys."""
+"""Reads a target from TOML. docs/reference/targets.md describes the keys."""
 
 import re
 import tomllib

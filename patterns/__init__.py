@@ -1,4 +1,4 @@
-"""Relay's pattern language, under Relay's names. docs/patterns.md is its manual."""
+"""Relay's pattern language, under Relay's names. docs/reference/patterns.md is its manual."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

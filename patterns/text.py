@@ -2,7 +2,8 @@
 
     s = add(x, y); add(add(x, s), s)
 
-A free name is a wildcard, and the same name is the same value; docs/patterns.md has the rest.
+A free name is a wildcard, and the same name is the same value.
+docs/reference/patterns.md has the rest.
 """
 
 import ast

@@ -1,4 +1,4 @@
-"""The native target: a region becomes generated code. See docs/native.md.
+"""The native target: a region becomes generated code. See docs/reference/native.md.
 
 A saved executable imports only `loader`, so `target` and the compiler behind it load on first use.
 """

@@ -118,7 +118,7 @@ def test_targets_and_patterns_take_relays_names_of_a_resize(tmp_path):
 
 
 def test_the_manual_lists_what_is_not_read(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "relay-text.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/relay-text.md").read_text()
     table = manual.partition("| not read |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`(.+?)`", table)) == UNREAD
     assert not any(map(exists, UNREAD)) and UNREAD.isdisjoint((*all_definitions(), *RESIZES))

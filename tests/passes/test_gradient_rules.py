@@ -18,7 +18,7 @@ from xrelay.dialects.ir.verify import verify
 from xrelay.dialects.ops import get_definition
 from xrelay.passes.gradient.rules import RuleOps
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "gradient.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/guides/gradient.md").read_text()
 WITHOUT = re.findall(r"`(.+?)`", re.search(r"have no gradient:(.*?)\.\s", MANUAL, re.S)[1])
 
 IMAGE = "f32[n, 2, h, 5]"

@@ -544,6 +544,6 @@ def test_every_operator_has_a_case():
 
 
 def test_the_manual_lists_every_operator():
-    page = (Path(__file__).parents[3] / "docs/tflite.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/tflite.md").read_text()
     rows = re.findall(r"^\| \w+ \| (.*) \|$", page.partition("| operators |")[2], re.MULTILINE)
     assert {name for row in rows for name in row.split(", ")} == CONVERTERS.keys()
