@@ -26,7 +26,7 @@ class Marker(OpDef, fusion=Fusion.OPAQUE):
 
 
 class StopFusion(Marker, name="annotation.stop_fusion"):
-    """No fused group reaches across it."""
+    """Gives the data back. No fused group reaches across it."""
 
     examples = (Example("f32[n]", result="f32[n]"),)
 
@@ -39,11 +39,11 @@ class CompilerMarker(Marker):
 
 
 class CompilerBegin(CompilerMarker, name="annotation.compiler_begin"):
-    pass
+    """Marks where a region of `compiler` starts, and gives the data back."""
 
 
 class CompilerEnd(CompilerMarker, name="annotation.compiler_end"):
-    pass
+    """Marks where a region of `compiler` ends, and gives the data back."""
 
 
 class Dropout(OpDef, name="nn.dropout"):

@@ -67,6 +67,8 @@ class Repeat(Movement, name="repeat", fusion=Fusion.BROADCAST):
 
 
 class Reverse(Movement, name="reverse"):
+    """The elements along `axis` in reverse order."""
+
     examples = (Example("f32[n, 3]", axis=-1, result="f32[n, 3]"),)
     axis: int
     follow_layout = along_axis

@@ -52,6 +52,8 @@ class BlockMovement(Movement):
 
 
 class DepthToSpace(BlockMovement, name="nn.depth_to_space"):
+    """Spread the channels of each pixel over a square of `block_size` pixels."""
+
     examples = (
         Example("f32[n, 8, h, 3]", block_size=2, mode="CRD", result="f32[n, 2, 2*h, 6]"),
         Example("f32[1, 6, 2, 2]", block_size=2, error="the blocks divide the channels"),
@@ -65,6 +67,8 @@ class DepthToSpace(BlockMovement, name="nn.depth_to_space"):
 
 
 class SpaceToDepth(BlockMovement, name="nn.space_to_depth"):
+    """Gather each square of `block_size` pixels into the channels of one pixel."""
+
     examples = (
         Example("f32[n, 2*h, 4, c]", block_size=2, layout="NHWC", result="f32[n, h, 2, 4*c]"),
     )
@@ -98,6 +102,8 @@ class BatchBlocks(OpDef, fusion=Fusion.INJECTIVE):
 
 
 class SpaceToBatch(BatchBlocks, name="nn.space_to_batch_nd"):
+    """Pad, then make a sample of the elements at each place in a block of `block_shape`."""
+
     operands = (Operand("data", NUMBER | BOOL, min_rank=2),)
     examples = (
         Example("f32[n, 2*h, 3, c]", block_shape=(2, 2), paddings=((0, 0), (1, 0)), pad_value=2,
@@ -124,6 +130,8 @@ class SpaceToBatch(BatchBlocks, name="nn.space_to_batch_nd"):
 
 
 class BatchToSpace(BatchBlocks, name="nn.batch_to_space_nd"):
+    """Undo `nn.space_to_batch_nd`, then crop."""
+
     operands = SpaceToBatch.operands
     examples = (
         Example("f32[4*n, h, 2, c]", block_shape=(2, 2), crops=((0, 0), (1, 0)),

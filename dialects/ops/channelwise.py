@@ -13,7 +13,7 @@ from xrelay.dialects.ops.normalization import along, require_channels
 
 
 class PRelu(OpDef, name="nn.prelu", fusion=Fusion.BROADCAST):
-    """`alpha` is a vector along `axis`. With `axis=None`, as in ONNX, it broadcasts to the data."""
+    """`alpha * data` below zero. `alpha` lies along `axis`, or broadcasts if that is None."""
 
     operands = (Operand("data", NUMBER), Operand("alpha", like="data"))
     examples = (

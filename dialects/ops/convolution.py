@@ -127,6 +127,8 @@ def convolution_operands(spatial_rank: int) -> tuple[Operand, ...]:
 
 
 class Conv1d(Convolution, name="nn.conv1d"):
+    """A convolution over one spatial axis."""
+
     spatial_rank, operands = 1, convolution_operands(1)
     examples = (Example("f32[n, 2, w]", "f32[4, 2, 3]", dilation=2, result="f32[n, 4, w-4]"),)
     data_layout = "NCW"
@@ -134,6 +136,8 @@ class Conv1d(Convolution, name="nn.conv1d"):
 
 
 class Conv2d(Convolution, name="nn.conv2d"):
+    """A convolution over two spatial axes."""
+
     spatial_rank, operands = 2, convolution_operands(2)
     examples = (
         Example("f32[n, 3, h, w]", "f32[4, 3, 3, 3]", strides=(2, 1), padding=1,
@@ -151,6 +155,8 @@ class Conv2d(Convolution, name="nn.conv2d"):
 
 
 class Conv3d(Convolution, name="nn.conv3d"):
+    """A convolution over three spatial axes."""
+
     spatial_rank, operands = 3, convolution_operands(3)
     examples = (Example("f32[n, 2, d, 3, 3]", "f32[1, 2, 1, 2, 3]", result="f32[n, 1, d, 2, 1]"),)
     data_layout = "NCDHW"

@@ -43,6 +43,8 @@ class ShapeOf(OpDef, name="shape_of"):
 
 
 class NdarraySize(OpDef, name="ndarray_size"):
+    """The number of elements."""
+
     examples = (Example("f32[n, 3]", result="i32[]"),)
     dtype: DType = "int32"
 
@@ -79,6 +81,8 @@ class Dims(OpDef, name="dims", fusion=Fusion.INJECTIVE):
 
 
 class Full(OpDef, name="full", fusion=Fusion.ELEMENTWISE):
+    """A tensor of `shape` that holds one value."""
+
     operands = (Operand("fill_value", rank=0),)
     examples = (Example("f32[]", shape=(2, 0), result="f32[2, 0]"),)
     runtime = ("shape",)

@@ -51,8 +51,12 @@ class Cumulative(OpDef):
 
 
 class Cumsum(Cumulative, name="cumsum"):
+    """The running sum along `axis`, or over the flattened data."""
+
     combine = np.add
 
 
 class Cumprod(Cumulative, name="cumprod"):
+    """The running product along `axis`, or over the flattened data."""
+
     combine = np.multiply

@@ -70,11 +70,15 @@ class FloatUnary(Unary):
 
 
 class Copy(Unary, name="copy"):
+    """The data as it is."""
+
     operands = (Operand("data"),)
     compute = on_dims = staticmethod(lambda data: data)
 
 
 class Negative(Unary, name="negative"):
+    """`-data`."""
+
     compute = on_dims = staticmethod(lambda data: -data)
 
 
@@ -88,6 +92,8 @@ class Sign(Unary, name="sign"):
 
 
 class Relu(Unary, name="nn.relu"):
+    """`max(data, 0)`."""
+
     compute = staticmethod(lambda data: np.maximum(data, data.dtype.type(0)))
     on_dims = staticmethod(lambda a: dims.maximum(a, 0))
 
@@ -108,6 +114,8 @@ class Sqrt(FloatUnary, name="sqrt"):
 
 
 class Rsqrt(FloatUnary, name="rsqrt"):
+    """`1 / sqrt(data)`."""
+
     compute = staticmethod(lambda data: 1 / np.sqrt(widen(data)))
 
     def decompose(self, relay: Ops, data: Term) -> Term:
@@ -127,6 +135,8 @@ class Tanh(FloatUnary, name="tanh"):
 
 
 class Sigmoid(FloatUnary, name="sigmoid"):
+    """`1 / (1 + exp(-data))`."""
+
     def compute(self, data: Array) -> Array:
         power = np.exp(np.minimum(widen(data), 40))  # from 40 on, the result rounds to 1
         return power / (1 + power)
@@ -146,6 +156,8 @@ _ERF_BLOCK = 1 << 15
 
 
 class Erf(FloatUnary, name="erf"):
+    """The error function."""
+
     def compute(self, data: Array) -> Array:
         """numpy has no erf, and scipy's is not vectorised. The fit is within 4 ulp of float32."""
         if data.dtype == np.float64:
@@ -186,7 +198,7 @@ class Trunc(FloatUnary, name="trunc"):
 
 
 class Round(FloatUnary, name="round"):
-    """Relay rounds a tie away from zero, and ONNX to the even neighbour."""
+    """The nearest whole number. Relay rounds a tie away from zero, and ONNX to the even one."""
 
     ties: Literal["away", "even"] = "away"
 
@@ -198,6 +210,8 @@ class Round(FloatUnary, name="round"):
 
 
 class LeakyRelu(FloatUnary, name="nn.leaky_relu"):
+    """`alpha * data` below zero, and the data elsewhere."""
+
     alpha: float = 0.25
 
     def compute(self, data: Array) -> Array:
@@ -208,6 +222,8 @@ class LeakyRelu(FloatUnary, name="nn.leaky_relu"):
 
 
 class Gelu(FloatUnary, name="nn.gelu"):
+    """`data * (1 + erf(data / sqrt(2))) / 2`, or its approximation by tanh."""
+
     examples = (*FloatUnary.examples, Example("f32[n]", approximate="tanh", result="f32[n]"))
     approximate: Literal["none", "tanh"] = "none"
 
@@ -225,11 +241,15 @@ class Gelu(FloatUnary, name="nn.gelu"):
 
 
 class Silu(FloatUnary, name="nn.silu"):
+    """`data * sigmoid(data)`."""
+
     def decompose(self, relay: Ops, data: Term) -> Term:
         return data * relay.sigmoid(data)
 
 
 class HardSigmoid(FloatUnary, name="nn.hard_sigmoid"):
+    """`clip(alpha * data + beta, 0, 1)`."""
+
     alpha: float = 1 / 6
     beta: float = 0.5
 
@@ -238,6 +258,8 @@ class HardSigmoid(FloatUnary, name="nn.hard_sigmoid"):
 
 
 class HardSwish(FloatUnary, name="nn.hard_swish"):
+    """`data * nn.hard_sigmoid(data)`."""
+
     def decompose(self, relay: Ops, data: Term) -> Term:
         return data * relay.nn.hard_sigmoid(data)
 
@@ -301,7 +323,7 @@ class LogicalNot(Unary, name="logical_not"):
 
 
 class Cast(Unary, name="cast"):
-    """Floats truncate to integers. The integer for a float that is out of range is unspecified.
+    """Convert to `dtype`. A float truncates to an integer, which is unspecified if out of range.
 
     `saturate` and `rounding` are ONNX's options for 8-bit floats; see `casting.convert`.
     """
@@ -370,15 +392,21 @@ class Binary(Elementwise, fusion=Fusion.BROADCAST):
 
 
 class Add(Binary, name="add"):
+    """The sum."""
+
     commutative = True
     compute = on_dims = staticmethod(lambda a, b: a + b)
 
 
 class Subtract(Binary, name="subtract"):
+    """The difference."""
+
     compute = on_dims = staticmethod(lambda a, b: a - b)
 
 
 class Multiply(Binary, name="multiply"):
+    """The product."""
+
     commutative = True
     compute = on_dims = staticmethod(lambda a, b: a * b)
 
@@ -402,7 +430,7 @@ def _truncated_quotient(a: Dim, b: Dim) -> Dim:
 
 
 class Divide(Binary, name="divide"):
-    """Integers truncate towards zero, and their division by zero is an error."""
+    """The quotient. Integers truncate towards zero, and their division by zero is an error."""
 
     on_dims = staticmethod(_truncated_quotient)
 
@@ -422,6 +450,8 @@ class Mod(Binary, name="mod"):
 
 
 class FloorDivide(Binary, name="floor_divide"):
+    """The quotient, rounded down."""
+
     on_dims = staticmethod(_floor_quotient)
 
     def compute(self, a: Array, b: Array) -> Array:
@@ -440,6 +470,8 @@ class FloorMod(Binary, name="floor_mod"):
 
 
 class Power(Binary, name="power"):
+    """The first operand to the power of the second."""
+
     def compute(self, base: Array, exponent: Array) -> Array:
         if holds_integers(base):
             # A negative power truncates to 0, unless the base is 1 or -1.
@@ -454,7 +486,7 @@ class Power(Binary, name="power"):
 
 
 class Maximum(Binary, name="maximum"):
-    """NaN wins."""
+    """The greater of each pair of elements. NaN wins."""
 
     commutative = True
     compute = staticmethod(np.maximum)
@@ -462,7 +494,7 @@ class Maximum(Binary, name="maximum"):
 
 
 class Minimum(Binary, name="minimum"):
-    """NaN wins."""
+    """The lesser of each pair of elements. NaN wins."""
 
     commutative = True
     compute = staticmethod(np.minimum)

@@ -77,6 +77,8 @@ class AlongAxis(OpDef):
 
 
 class Gather(AlongAxis, name="gather", fusion=Fusion.INJECTIVE):
+    """For each index, the element at the same place but for `axis`, on which it is at the index."""
+
     operands = (Operand("data", min_rank=1), Operand("indices", INTEGER))
     examples = (
         Example("f32[n, 4]", "i64[n, m] in -4..3", axis=1, result="f32[n, m]"),
@@ -92,7 +94,10 @@ class Gather(AlongAxis, name="gather", fusion=Fusion.INJECTIVE):
 
 
 class ScatterElements(AlongAxis, name="scatter_elements"):
-    """The mean counts the old element too, and that of integers rounds down."""
+    """The data, with updates at the places that `gather` would read.
+
+    The reduction "mean" counts the old element too, and that of integers rounds down.
+    """
 
     operands = (*Gather.operands, Operand("updates", like="data"))
     examples = (
@@ -137,6 +142,8 @@ class ByCoordinates(OpDef):
 
 
 class GatherNd(ByCoordinates, name="gather_nd", fusion=Fusion.INJECTIVE):
+    """The elements or slices at the coordinates that lie along `index_axis` of the indices."""
+
     operands = (Operand("data", min_rank=1), Operand("indices", INTEGER, min_rank=1))
     examples = (
         Example("f32[4, 5, c]", "i32[2, n]", result="f32[n, c]"),
@@ -155,6 +162,8 @@ class GatherNd(ByCoordinates, name="gather_nd", fusion=Fusion.INJECTIVE):
 
 
 class ScatterNd(ByCoordinates, name="scatter_nd"):
+    """The data, with updates at the coordinates that lie along `index_axis` of the indices."""
+
     operands = (*GatherNd.operands, Operand("updates", like="data"))
     examples = (
         Example("f32[4, c]", "i64[1, n]", "f32[n, c]", result="f32[4, c]"),
@@ -177,7 +186,10 @@ class ScatterNd(ByCoordinates, name="scatter_nd"):
 
 
 class OneHot(OpDef, name="one_hot", fusion=Fusion.ANCHOR):
-    """An index out of range turns nothing on. A negative one is out of range, unless `from_end`."""
+    """A new axis of `depth` elements, with `on_value` at each index and `off_value` elsewhere.
+
+    An index out of range turns nothing on. A negative one is out of range, unless `from_end`.
+    """
 
     operands = (
         Operand("indices", NUMBER),

@@ -26,7 +26,10 @@ def parse_layout(text: str) -> Layout:
 
 
 class LayoutTransform(Movement, name="layout_transform"):
-    """In NCHW4c, channel `c` lies at `c // 4` on the axis C, and at `c % 4` on the last axis."""
+    """Rearrange the data from `src_layout` to `dst_layout`.
+
+    In NCHW4c, channel `c` lies at `c // 4` on the axis C, and at `c % 4` on the last axis.
+    """
 
     examples = (
         Example("f32[n, c, h, 2]", src_layout="NCHW", dst_layout="NHWC", result="f32[n, h, 2, c]"),

@@ -38,10 +38,14 @@ class Filled(OpDef, fusion=Fusion.ELEMENTWISE):
 
 
 class Zeros(Filled, name="zeros"):
+    """A tensor of `shape` that holds 0."""
+
     value = 0
 
 
 class Ones(Filled, name="ones"):
+    """A tensor of `shape` that holds 1."""
+
     value = 1
 
 
@@ -52,16 +56,22 @@ class FilledLike(OpDef, fusion=Fusion.ELEMENTWISE):
 
 
 class ZerosLike(FilledLike, name="zeros_like"):
+    """Zeros of the data's type."""
+
     def decompose(self, relay: Ops, data: Term) -> Term:
         return relay.zeros(data.shape, data.dtype)
 
 
 class OnesLike(FilledLike, name="ones_like"):
+    """Ones of the data's type."""
+
     def decompose(self, relay: Ops, data: Term) -> Term:
         return relay.ones(data.shape, data.dtype)
 
 
 class FullLike(FilledLike, name="full_like"):
+    """A tensor of the data's type that holds one value."""
+
     operands = (*FilledLike.operands, Operand("fill_value", _NUMERIC, rank=0))
     examples = (Example("f32[n, 2]", "i32[]", result="f32[n, 2]"),)
 
@@ -76,6 +86,8 @@ class Like(OpDef):
 
 
 class CastLike(Like, name="cast_like", fusion=Fusion.ELEMENTWISE):
+    """`cast` to the dtype of another tensor."""
+
     operands = (*Cast.operands, Operand("like"))
     examples = (Example("i32[n]", "f16[2, 3]", result="f16[n]"),)
 
@@ -84,6 +96,8 @@ class CastLike(Like, name="cast_like", fusion=Fusion.ELEMENTWISE):
 
 
 class BroadcastToLike(Like, name="broadcast_to_like", fusion=Fusion.BROADCAST):
+    """`broadcast_to` the shape of another tensor."""
+
     examples = (
         Example("f32[n, 1]", "i8[2, n, m]", result="f32[2, n, m]"),
         Example("f32[2]", "f32[3]", error="broadcasts to the target"),
@@ -168,6 +182,8 @@ class CollapseSumTo(OpDef, name="collapse_sum_to", fusion=Fusion.REDUCE):
 
 
 class CollapseSumLike(Like, name="collapse_sum_like", fusion=Fusion.REDUCE):
+    """`collapse_sum_to` the shape of another tensor."""
+
     operands = (*Sum.operands, Operand("like"))
     examples = (Example("f32[2, n, m]", "f32[k, 1]", result="f32[k, 1]"),)
 

@@ -74,6 +74,8 @@ class MatrixProduct(OpDef, fusion=Fusion.ANCHOR):
 
 
 class Matmul(MatrixProduct, name="nn.matmul"):
+    """The matrix product, whose batch axes broadcast as in numpy."""
+
     operands = (Operand("data", NUMBER, min_rank=1), Operand("weight", NUMBER, min_rank=1))
     examples = (
         Example("f32[b, n, 4]", "f32[4, m]", result="f32[b, n, m]"),
@@ -94,6 +96,8 @@ class Matmul(MatrixProduct, name="nn.matmul"):
 
 
 class BatchMatmul(MatrixProduct, name="nn.batch_matmul"):
+    """The products of two stacks of matrices."""
+
     operands = (Operand("x", NUMBER, rank=3), Operand("y", NUMBER, rank=3))
     examples = (Example("f32[b, n, k]", "f32[1, 2, k]", transpose_b=True, result="f32[b, n, 2]"),)
     transpose_a: bool = False

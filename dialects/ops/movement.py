@@ -31,6 +31,8 @@ class Movement(OpDef, fusion=Fusion.INJECTIVE):
 
 
 class Transpose(Movement, name="transpose"):
+    """Put the axes in the order of `axes`, or reverse them."""
+
     examples = (
         Example("f32[a, b, 3]", axes=(-1, 0, 1), result="f32[3, a, b]"),
         Example("f32[a, b]", result="f32[b, a]"),
@@ -53,6 +55,8 @@ class Transpose(Movement, name="transpose"):
 
 
 class Concatenate(Movement, name="concatenate"):
+    """Join tensors along `axis`."""
+
     operands = (Operand("data", min_rank=1, variadic=True),)
     examples = (
         Example("f32[n, a]", "f32[n, 2]", "f32[n, a]", axis=-1, result="f32[n, 2*a+2]"),
@@ -255,6 +259,8 @@ def check_repeats(data: Array, *counts: int) -> None:
 
 
 class Tile(Movement, name="tile", fusion=Fusion.BROADCAST):
+    """Repeat the whole tensor, `reps` times along each axis."""
+
     examples = (Example("f32[n, 2]", reps=(3, 2, 1), result="f32[3, 2*n, 2]"),)
     runtime = ("reps",)
     reps: tuple[Dim, ...]

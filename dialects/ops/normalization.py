@@ -32,6 +32,8 @@ def channel_operands(*names: str) -> tuple[Operand, ...]:
 
 
 class BiasAdd(OpDef, name="nn.bias_add", fusion=Fusion.BROADCAST):
+    """Add a vector along `axis`."""
+
     operands = (Operand("data", NUMBER, min_rank=1), Operand("bias", like="data", rank=1))
     examples = (
         Example("f32[n, c, 2]", "f32[c]", result="f32[n, c, 2]"),
@@ -68,6 +70,8 @@ class AlongOneAxis(OpDef, fusion=Fusion.ANCHOR):
 
 
 class Softmax(AlongOneAxis, name="nn.softmax"):
+    """`exp(data)` over its sum along `axis`."""
+
     def compute(self, data: Array) -> Array:
         """A narrow float is rounded after each step, as in ONNX's definition."""
 
@@ -90,6 +94,8 @@ class Softmax(AlongOneAxis, name="nn.softmax"):
 
 
 class LogSoftmax(AlongOneAxis, name="nn.log_softmax"):
+    """The logarithm of `nn.softmax`."""
+
     def compute(self, data: Array) -> Array:
         """The largest power is 1. It stays out of the sum, where it would swallow the others."""
         shifted = self.shifted(data)
@@ -138,6 +144,8 @@ class Normalization(OpDef, fusion=Fusion.ANCHOR):
 
 
 class LayerNorm(Normalization, name="nn.layer_norm"):
+    """Normalise to mean 0 and variance 1 along `axis`, then scale and shift."""
+
     examples = (Example("f32[n, s, 4]", "f32[4]", "f32[4]", result="f32[n, s, 4]"),)
     axis = -1
 
@@ -146,6 +154,8 @@ class LayerNorm(Normalization, name="nn.layer_norm"):
 
 
 class InstanceNorm(Normalization, name="nn.instance_norm"):
+    """Normalise each channel of each sample to mean 0 and variance 1, then scale and shift."""
+
     operands = (Operand("data", FLOAT, min_rank=3), *Normalization.operands[1:])
     examples = (Example("f32[n, 2, w]", "f32[2]", "f32[2]", result="f32[n, 2, w]"),)
 

@@ -127,11 +127,15 @@ class AvgPool(Pool):
 
 
 class MaxPool1d(MaxPool, name="nn.max_pool1d"):
+    """The maximum of each window over one spatial axis."""
+
     spatial_rank, operands, layout = 1, (Operand("data", NUMBER, rank=3),), "NCW"
     examples = (Example("f32[n, 2, w]", pool_size=2, result="f32[n, 2, w-1]"),)
 
 
 class MaxPool2d(MaxPool, name="nn.max_pool2d"):
+    """The maximum of each window over two spatial axes."""
+
     spatial_rank, operands, layout = 2, (Operand("data", NUMBER, rank=4),), "NCHW"
     strides = dilation = (1, 1)
     padding = (0, 0)
@@ -145,16 +149,22 @@ class MaxPool2d(MaxPool, name="nn.max_pool2d"):
 
 
 class MaxPool3d(MaxPool, name="nn.max_pool3d"):
+    """The maximum of each window over three spatial axes."""
+
     spatial_rank, operands, layout = 3, (Operand("data", NUMBER, rank=5),), "NCDHW"
     examples = (Example("f32[n, 1, d, 2, 3]", pool_size=2, result="f32[n, 1, d-1, 1, 2]"),)
 
 
 class AvgPool1d(AvgPool, name="nn.avg_pool1d"):
+    """The mean of each window over one spatial axis."""
+
     spatial_rank, operands, layout = 1, (Operand("data", NUMBER, rank=3),), "NCW"
     examples = (*MaxPool1d.examples, Example("i8[n, 2, 4]", pool_size=3, result="i8[n, 2, 2]"))
 
 
 class AvgPool2d(AvgPool, name="nn.avg_pool2d"):
+    """The mean of each window over two spatial axes."""
+
     spatial_rank, operands, layout = 2, (Operand("data", NUMBER, rank=4),), "NCHW"
     strides = dilation = (1, 1)
     padding = (0, 0)
@@ -165,6 +175,8 @@ class AvgPool2d(AvgPool, name="nn.avg_pool2d"):
 
 
 class AvgPool3d(AvgPool, name="nn.avg_pool3d"):
+    """The mean of each window over three spatial axes."""
+
     spatial_rank, operands, layout = 3, (Operand("data", NUMBER, rank=5),), "NCDHW"
     examples = MaxPool3d.examples
 
@@ -188,8 +200,12 @@ class GlobalPool(OpDef, fusion=Fusion.ANCHOR):
 
 
 class GlobalAvgPool2d(GlobalPool, name="nn.global_avg_pool2d"):
+    """The mean of each channel of an image."""
+
     kind = Mean
 
 
 class GlobalMaxPool2d(GlobalPool, name="nn.global_max_pool2d"):
+    """The maximum of each channel of an image."""
+
     kind = Max

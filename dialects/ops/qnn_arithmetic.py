@@ -182,7 +182,10 @@ class QnnMul(QnnBinary, name="qnn.mul"):
 
 
 class QnnConcatenate(OnIntegers, name="qnn.concatenate", fusion=Fusion.INJECTIVE):
-    """The operands are all tensors, all their scales, all their zero points, and the result's."""
+    """Join quantised tensors along `axis`, at the result's scale.
+
+    The operands are all tensors, all their scales, all their zero points, and the result's.
+    """
 
     operands = (Operand("data", variadic=True),)
     examples = (
@@ -239,38 +242,56 @@ class QnnUnary(OnIntegers, fusion=Fusion.ELEMENTWISE):
 
 
 class QnnAbs(QnnUnary, name="qnn.abs"):
+    """Dequantise, take `abs`, and quantise."""
+
     plain = elementwise.Abs
 
 
 class QnnErf(QnnUnary, name="qnn.erf"):
+    """Dequantise, take `erf`, and quantise."""
+
     plain = elementwise.Erf
 
 
 class QnnExp(QnnUnary, name="qnn.exp"):
+    """Dequantise, take `exp`, and quantise."""
+
     plain = elementwise.Exp
 
 
 class QnnHardSwish(QnnUnary, name="qnn.hardswish"):
+    """Dequantise, take the hard-swish, and quantise."""
+
     plain = elementwise.HardSwish
 
 
 class QnnLog(QnnUnary, name="qnn.log"):
+    """Dequantise, take `log`, and quantise."""
+
     plain = elementwise.Log
 
 
 class QnnRsqrt(QnnUnary, name="qnn.rsqrt"):
+    """Dequantise, take `rsqrt`, and quantise."""
+
     plain = elementwise.Rsqrt
 
 
 class QnnSigmoid(QnnUnary, name="qnn.sigmoid"):
+    """Dequantise, take `sigmoid`, and quantise."""
+
     plain = elementwise.Sigmoid
 
 
 class QnnSqrt(QnnUnary, name="qnn.sqrt"):
+    """Dequantise, take `sqrt`, and quantise."""
+
     plain = elementwise.Sqrt
 
 
 class QnnTanh(QnnUnary, name="qnn.tanh"):
+    """Dequantise, take `tanh`, and quantise."""
+
     plain = elementwise.Tanh
 
 

@@ -44,11 +44,15 @@ class Simulated(OpDef, fusion=Fusion.BROADCAST):
 
 
 class SimulatedQuantize(Simulated, name="qnn.simulated_quantize"):
+    """`qnn.quantize`, whose integers are held as floats."""
+
     def converted(self, relay: Ops, data: Term, scale: Term, zero_point: Term, dtype: str) -> Term:
         limits = map(float, extremes(numpy_dtype(dtype)))
         return relay.clip(relay.round(data / scale) + zero_point, *limits)
 
 
 class SimulatedDequantize(Simulated, name="qnn.simulated_dequantize"):
+    """`qnn.dequantize` of integers that are held as floats."""
+
     def converted(self, relay: Ops, data: Term, scale: Term, zero_point: Term, dtype: str) -> Term:
         return (data - zero_point) * scale

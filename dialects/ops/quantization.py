@@ -272,6 +272,8 @@ class QuantizedConvolution(Convolving):
 
 
 class QuantizedConv1d(QuantizedConvolution, name="qnn.conv1d"):
+    """`nn.conv1d` of the operands less their zero points, exactly."""
+
     plain, spatial_rank, operands = Conv1d, 1, _convolution_operands(3)
     examples = (Example("u8[n, 2, w]", "i8[4, 2, 3]", "u8[]", "i8[4]", result="i32[n, 4, w-2]"),)
     data_layout = "NCW"
@@ -279,6 +281,8 @@ class QuantizedConv1d(QuantizedConvolution, name="qnn.conv1d"):
 
 
 class QuantizedConv2d(QuantizedConvolution, name="qnn.conv2d"):
+    """`nn.conv2d` of the operands less their zero points, exactly."""
+
     plain, spatial_rank, operands = Conv2d, 2, _convolution_operands(4)
     examples = (
         Example("u8[n, 2, h, 3]", "u8[4, 2, 3, 3]", "u8[]", "u8[]", padding=1,
@@ -296,6 +300,8 @@ class QuantizedConv2d(QuantizedConvolution, name="qnn.conv2d"):
 
 
 class QuantizedConv3d(QuantizedConvolution, name="qnn.conv3d"):
+    """`nn.conv3d` of the operands less their zero points, exactly."""
+
     plain, spatial_rank, operands = Conv3d, 3, _convolution_operands(5)
     examples = (
         Example("i8[n, 1, 2, 2, 2]", "i8[3, 1, 1, 2, 2]", "i8[]", "i8[]",

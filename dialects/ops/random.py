@@ -42,7 +42,7 @@ class Random(OpDef):
 
 
 class Uniform(Random, name="random.uniform"):
-    """From `low`, up to but not including `high`."""
+    """Random numbers from `low`, up to but not including `high`."""
 
     low: float = 0.0
     high: float = 1.0
@@ -55,6 +55,8 @@ class Uniform(Random, name="random.uniform"):
 
 
 class Normal(Random, name="random.normal"):
+    """Random numbers from a normal distribution."""
+
     mean: float = 0.0
     scale: float = 1.0
 

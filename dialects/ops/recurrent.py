@@ -154,6 +154,8 @@ class Recurrent(OpDef, fusion=Fusion.OPAQUE):
 
 
 class Rnn(Recurrent, name="nn.rnn"):
+    """A plain recurrent layer."""
+
     gates, usual_activations = 1, ("Tanh",)
     examples = (
         Example("f32[4, n, k]", "f32[1, 2, k]", "f32[1, 2, 2]", "f32[1, 4]", "i32[n] in 0..4",
@@ -167,7 +169,7 @@ class Rnn(Recurrent, name="nn.rnn"):
 
 
 class Gru(Recurrent, name="nn.gru"):
-    """The gates are update, reset and candidate."""
+    """A GRU layer. The gates are update, reset and candidate."""
 
     gates, usual_activations = 3, ("Sigmoid", "Tanh")
     examples = (
@@ -190,7 +192,7 @@ class Gru(Recurrent, name="nn.gru"):
 
 
 class Lstm(Recurrent, name="nn.lstm"):
-    """The gates are input, output, forget and cell; `peepholes` has the first three."""
+    """An LSTM layer. The gates are input, output, forget and cell; `peepholes` has the first 3."""
 
     gates, usual_activations, state_count = 4, ("Sigmoid", "Tanh", "Tanh"), 2
     operands = (

@@ -66,6 +66,8 @@ class Reduction(OpDef, fusion=Fusion.REDUCE):
 
 
 class Sum(Reduction, name="sum"):
+    """The sum along `axis`."""
+
     def compute(self, data: Array) -> Array:
         return sums.total(data, self.axes(data.ndim), self.keepdims)
 
@@ -74,6 +76,8 @@ class Sum(Reduction, name="sum"):
 
 
 class Prod(Reduction, name="prod"):
+    """The product along `axis`."""
+
     def compute(self, data: Array) -> Array:
         return widen(data).prod(self.axes(data.ndim), keepdims=self.keepdims)
 
@@ -82,7 +86,7 @@ class Prod(Reduction, name="prod"):
 
 
 class Mean(Reduction, name="mean"):
-    """The mean of no floats is NaN. That of integers truncates."""
+    """The mean along `axis`. That of no floats is NaN, and that of integers truncates."""
 
     def compute(self, data: Array) -> Array:
         axes = self.axes(data.ndim)
@@ -94,7 +98,7 @@ class Mean(Reduction, name="mean"):
 
 
 class Max(Reduction, name="max"):
-    """NaN wins. The maximum of nothing is the dtype's least value."""
+    """The maximum along `axis`. NaN wins. That of nothing is the dtype's least value."""
 
     operands = (Operand("data", NUMBER | BOOL),)
 
@@ -104,7 +108,7 @@ class Max(Reduction, name="max"):
 
 
 class Min(Reduction, name="min"):
-    """NaN wins. The minimum of nothing is the dtype's greatest value."""
+    """The minimum along `axis`. NaN wins. That of nothing is the dtype's greatest value."""
 
     operands = Max.operands
 
@@ -114,6 +118,8 @@ class Min(Reduction, name="min"):
 
 
 class All(Reduction, name="all"):
+    """Whether all elements along `axis` are true."""
+
     operands = (Operand("data", BOOL),)
     examples = (Example("bool[n, m]", axis=-1, result="bool[n]"),)
 
@@ -122,6 +128,8 @@ class All(Reduction, name="all"):
 
 
 class AnyOf(Reduction, name="any"):
+    """Whether any element along `axis` is true."""
+
     operands, examples = All.operands, All.examples
 
     def compute(self, data: Array) -> Array:
@@ -161,8 +169,12 @@ class ArgReduction(Reduction):
 
 
 class Argmax(ArgReduction, name="argmax"):
+    """The position of the maximum along `axis`."""
+
     find = staticmethod(np.argmax)
 
 
 class Argmin(ArgReduction, name="argmin"):
+    """The position of the minimum along `axis`."""
+
     find = staticmethod(np.argmin)

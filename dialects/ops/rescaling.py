@@ -120,11 +120,15 @@ class AdaptivePool(OpDef, fusion=Fusion.ANCHOR):
 
 
 class AdaptiveAvgPool1d(AdaptivePool, name="nn.adaptive_avg_pool1d"):
+    """Average one spatial axis in `output_size` windows."""
+
     kind, operands, layout = Mean, (Operand("data", NUMBER, rank=3),), "NCW"
     examples = (Example("f32[n, 2, w]", output_size=3, result="f32[n, 2, 3]"),)
 
 
 class AdaptiveAvgPool2d(AdaptivePool, name="nn.adaptive_avg_pool2d"):
+    """Average two spatial axes in `output_size` windows."""
+
     kind, operands, layout = Mean, (Operand("data", NUMBER, rank=4),), "NCHW"
     examples = (
         Example("f32[n, h, 5, 2]", output_size=(2, 3), layout="NHWC", result="f32[n, 2, 3, 2]"),
@@ -135,21 +139,29 @@ class AdaptiveAvgPool2d(AdaptivePool, name="nn.adaptive_avg_pool2d"):
 
 
 class AdaptiveAvgPool3d(AdaptivePool, name="nn.adaptive_avg_pool3d"):
+    """Average three spatial axes in `output_size` windows."""
+
     kind, operands, layout = Mean, (Operand("data", NUMBER, rank=5),), "NCDHW"
     examples = (Example("f32[n, 1, d, 3, 3]", output_size=2, result="f32[n, 1, 2, 2, 2]"),)
 
 
 class AdaptiveMaxPool1d(AdaptivePool, name="nn.adaptive_max_pool1d"):
+    """The maxima of `output_size` windows over one spatial axis."""
+
     kind, operands, layout = Max, (Operand("data", NUMBER, rank=3),), "NCW"
     examples = AdaptiveAvgPool1d.examples
 
 
 class AdaptiveMaxPool2d(AdaptivePool, name="nn.adaptive_max_pool2d"):
+    """The maxima of `output_size` windows over two spatial axes."""
+
     kind, operands, layout = Max, (Operand("data", NUMBER, rank=4),), "NCHW"
     examples = AdaptiveAvgPool2d.examples
 
 
 class AdaptiveMaxPool3d(AdaptivePool, name="nn.adaptive_max_pool3d"):
+    """The maxima of `output_size` windows over three spatial axes."""
+
     kind, operands, layout = Max, (Operand("data", NUMBER, rank=5),), "NCDHW"
     examples = AdaptiveAvgPool3d.examples
 
@@ -200,6 +212,8 @@ class Upsampler(OpDef, fusion=Fusion.INJECTIVE):
 
 
 class Upsampling(Upsampler, name="nn.upsampling"):
+    """Resize an image by a scale for each of its two spatial axes."""
+
     operands = (Operand("data", NUMBER, rank=4),)
     examples = (
         Example("f32[n, 2, h, 3]", scale_h=2, scale_w=1.5, result="f32[n, 2, 2*h, 5]"),
@@ -220,6 +234,8 @@ class Upsampling(Upsampler, name="nn.upsampling"):
 
 
 class Upsampling3d(Upsampler, name="nn.upsampling3d"):
+    """Resize a volume by a scale for each of its three spatial axes."""
+
     operands = (Operand("data", NUMBER, rank=5),)
     examples = (
         Example("f32[n, 2, d, 2, 3]", scale_d=2, scale_w=1.5, result="f32[n, 2, 2*d, 2, 5]"),

@@ -32,7 +32,7 @@ class Reshaping(OpDef, fusion=Fusion.INJECTIVE):
 
 
 class Reshape(Reshaping, name="reshape"):
-    """`newshape` is read with a cursor over the old dims.
+    """The same elements in `newshape`, which is read with a cursor over the old dims.
 
     0 copies a dim (unless `allowzero`), -1 keeps the element count, -2 copies all the rest, -3
     merges two dims, and -4 splits one into the next two entries. `reverse` reads from the right.
@@ -223,6 +223,8 @@ class ExpandDims(Reshaping, name="expand_dims"):
 
 
 class BatchFlatten(Reshaping, name="nn.batch_flatten"):
+    """Merge all axes but the first."""
+
     operands = (Operand("data", min_rank=1),)
     examples = (Example("f32[n, c, 2]", result="f32[n, 2*c]"),)
 

@@ -29,6 +29,8 @@ class Sorting(OpDef):
 
 
 class Sort(Sorting, name="sort"):
+    """The elements in order along `axis`."""
+
     examples = (Example("f32[n, 3]", axis=0, is_ascend=False, result="f32[n, 3]"),)
 
     def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
@@ -40,6 +42,8 @@ class Sort(Sorting, name="sort"):
 
 
 class Argsort(Sorting, name="argsort"):
+    """The positions that put the elements in order along `axis`."""
+
     examples = (Example("f32[n, 3]", result="i32[n, 3]"),)
     dtype: DType = "int32"
 

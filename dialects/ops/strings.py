@@ -28,6 +28,8 @@ class StringOp(OpDef):
 
 
 class StringConcat(StringOp, name="string.concat"):
+    """Join each pair of strings."""
+
     operands = (Operand("lhs", _STRING), Operand("rhs", _STRING))
     examples = (Example("string[n, 1]", "string[2]", result="string[n, 2]"),)
 

@@ -102,8 +102,12 @@ class Logarithm(FloatUnary):
 
 
 class Log2(Logarithm, name="log2"):
+    """The logarithm to base 2. A whole power of 2 gives a whole number."""
+
     base, compute, decompose = 2, staticmethod(np.log2), Logarithm.parts
 
 
 class Log10(Logarithm, name="log10"):
+    """The logarithm to base 10. A whole power of 10 gives a whole number."""
+
     base, compute, decompose = 10, staticmethod(np.log10), Logarithm.parts

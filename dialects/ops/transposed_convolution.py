@@ -93,6 +93,8 @@ class TransposedConvolution(Convolving):
 
 
 class Conv1dTranspose(TransposedConvolution, name="nn.conv1d_transpose"):
+    """A transposed convolution over one spatial axis."""
+
     spatial_rank, operands = 1, convolution_operands(1)
     examples = (
         Example("f32[n, 2, w]", "f32[2, 3, 4]", strides=2, padding=1, result="f32[n, 3, 2*w]"),
@@ -103,6 +105,8 @@ class Conv1dTranspose(TransposedConvolution, name="nn.conv1d_transpose"):
 
 
 class Conv2dTranspose(TransposedConvolution, name="nn.conv2d_transpose"):
+    """A transposed convolution over two spatial axes."""
+
     spatial_rank, operands = 2, convolution_operands(2)
     examples = (
         Example("f32[n, 4, h, 2]", "f32[4, 3, 3, 3]", strides=2, groups=2, output_padding=(1, 0),
@@ -118,6 +122,8 @@ class Conv2dTranspose(TransposedConvolution, name="nn.conv2d_transpose"):
 
 
 class Conv3dTranspose(TransposedConvolution, name="nn.conv3d_transpose"):
+    """A transposed convolution over three spatial axes."""
+
     spatial_rank, operands = 3, convolution_operands(3)
     examples = (Example("f32[n, 2, d, 1, 2]", "f32[2, 1, 1, 2, 3]", result="f32[n, 1, d, 2, 4]"),)
     data_layout = "NCDHW"
