@@ -14,7 +14,7 @@ from xrelay.dialects.ir.types import TensorType, tensor_type
 from xrelay.dialects.ops.reshape import Reshape
 from xrelay.passes.decompose import decomposing, decomposition_of, scratch_builder
 from xrelay.passes.rewriting import RuleSet, rewrite_to_fixpoint
-from xrelay.targets.native.kernels.new_shapes import read_new_shape
+from xrelay.targets.native.kernels.indexing.new_shapes import read_new_shape
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import LOWERINGS, result_shape

@@ -11,7 +11,7 @@ import numpy as np
 import xrelay
 from xrelay import relay
 from xrelay.targets.native.dialect import FunctionOp
-from xrelay.targets.native.kernels.winograd import possible_patches
+from xrelay.targets.native.kernels.winograd.convolution import possible_patches
 from xrelay.targets.native.llvm import jit
 from xrelay.targets.native.llvm.cpu import current_cpu
 from xrelay.targets.native.llvm.values import NARROW

@@ -6,7 +6,8 @@ from native_helpers import floats, plan_of, trace
 
 from xrelay import relay
 from xrelay.targets.native.codegen.images import image_of
-from xrelay.targets.native.kernels import strided_loops, winograd
+from xrelay.targets.native.kernels import strided_loops
+from xrelay.targets.native.kernels.winograd import convolution as winograd
 from xrelay.targets.native.llvm.cpu import named_cpu
 from xrelay.targets.native.loader import NativeRegion
 from xrelay.targets.native.numbers import choose_now

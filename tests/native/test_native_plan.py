@@ -15,14 +15,12 @@ from xrelay.dialects.dialect import new_context
 from xrelay.formats.ir.text import parse_ir, print_ir
 from xrelay.targets.native.codegen.images import image_of
 from xrelay.targets.native.dialect import NATIVE, StepOp
-from xrelay.targets.native.kernels import (
-    attention,
-    block_products,
-    convolution,
-    matmul,
-    strided_loops,
-    winograd,
-)
+from xrelay.targets.native.kernels import strided_loops
+from xrelay.targets.native.kernels.attention import fused as attention
+from xrelay.targets.native.kernels.block_weights import product as block_products
+from xrelay.targets.native.kernels.products import matmul
+from xrelay.targets.native.kernels.windows import convolution
+from xrelay.targets.native.kernels.winograd import convolution as winograd
 from xrelay.targets.native.llvm import jit
 from xrelay.targets.native.llvm.cpu import host_cpu
 from xrelay.targets.native.loader import NativeRegion

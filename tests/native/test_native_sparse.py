@@ -27,7 +27,7 @@ LAST = {"data_layout": "NHWC"}
 
 @pytest.fixture(autouse=True)
 def also_for_small_layers(monkeypatch):
-    monkeypatch.setattr("xrelay.targets.native.kernels.sparse._LEAST_WEIGHTS", 0)
+    monkeypatch.setattr("xrelay.targets.native.kernels.products.sparse._LEAST_WEIGHTS", 0)
     use_vectors(monkeypatch, 8, 16)
     use_winograd(monkeypatch, None)
 
@@ -44,7 +44,7 @@ def also_for_small_layers(monkeypatch):
 )
 def test_any_share_of_zeros(monkeypatch, inputs, outputs, window, options, lanes):
     use_vectors(monkeypatch, lanes, 2 * lanes)
-    monkeypatch.setattr("xrelay.targets.native.kernels.sparse._suits", lambda cpu: True)
+    monkeypatch.setattr("xrelay.targets.native.kernels.products.sparse._suits", lambda cpu: True)
     w, scale = floats(outputs, inputs, window, window), floats(inputs)
     module = trace(
         lambda x: nn.conv2d(nn.relu(x * np.abs(scale)), w, **options, **LAST) + 1,

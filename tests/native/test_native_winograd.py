@@ -11,7 +11,7 @@ from native_helpers import check, compile_whole, families, floats, trace, use_ve
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xrelay import relay
-from xrelay.targets.native.kernels.winograd_schemes import Patch
+from xrelay.targets.native.kernels.winograd.schemes import Patch
 
 
 def decades(rng, span, *shape):

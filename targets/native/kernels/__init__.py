@@ -1,1 +1,1 @@
-"""Generators of kernels, one file for each family."""
+"""Generators of kernels, one folder for each family."""

@@ -7,8 +7,8 @@ from xrelay.dialects import dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops.attention import Attention, CompactCache
 from xrelay.dialects.ops.elementwise import Rsqrt, Tanh
-from xrelay.targets.native.kernels.compaction import Compaction
-from xrelay.targets.native.kernels.rows import reduce
+from xrelay.targets.native.kernels.attention.compaction import Compaction
+from xrelay.targets.native.kernels.reductions.rows import reduce
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.ops.elementwise import TRANSCENDENTAL, function_of, unless
 from xrelay.targets.native.ops.matmul import product

@@ -14,10 +14,16 @@ from xrelay.dialects.ops import convolution as ops
 from xrelay.dialects.ops import transposed_convolution as transposed
 from xrelay.dialects.ops.convolution import Conv1d, Conv2d, Conv3d, Convolving
 from xrelay.dialects.ops.windows import Window, permute
-from xrelay.targets.native.kernels.bfloat16 import bf16_convolution, uses_bf16
-from xrelay.targets.native.kernels.channelwise import Channelwise, fold_windows
-from xrelay.targets.native.kernels.convolution import ConvolutionKernel, deepest_piece, is_finite
-from xrelay.targets.native.kernels.images import (
+from xrelay.targets.native.kernels.products.bfloat16 import bf16_convolution, uses_bf16
+from xrelay.targets.native.kernels.products.sparse import SPARSE_SPEED, sparse_convolution
+from xrelay.targets.native.kernels.products.tiles import RegisterTile
+from xrelay.targets.native.kernels.windows.channelwise import Channelwise, fold_windows
+from xrelay.targets.native.kernels.windows.convolution import (
+    ConvolutionKernel,
+    deepest_piece,
+    is_finite,
+)
+from xrelay.targets.native.kernels.windows.images import (
     cells_inside,
     channels_first,
     channels_last,
@@ -26,10 +32,13 @@ from xrelay.targets.native.kernels.images import (
     is_pointwise,
     positions,
 )
-from xrelay.targets.native.kernels.sparse import SPARSE_SPEED, sparse_convolution
-from xrelay.targets.native.kernels.thin import ThinConvolution, ThinPointwise, is_thin, suits_lines
-from xrelay.targets.native.kernels.tiles import RegisterTile
-from xrelay.targets.native.kernels.winograd import Winograd, best_patch
+from xrelay.targets.native.kernels.windows.thin import (
+    ThinConvolution,
+    ThinPointwise,
+    is_thin,
+    suits_lines,
+)
+from xrelay.targets.native.kernels.winograd.convolution import Winograd, best_patch
 from xrelay.targets.native.llvm.values import BITS
 from xrelay.targets.native.ops.matmul import mixes_floats, product
 from xrelay.targets.native.ops.reductions import SUM, folded

@@ -11,7 +11,7 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.dialects.ops import transcendental
 from xrelay.dialects.ops.normalization import BiasAdd
-from xrelay.targets.native.kernels.matmul import Product
+from xrelay.targets.native.kernels.products.matmul import Product
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.values import BITS, Value

@@ -18,8 +18,8 @@ from xrelay.dialects.ops.indexing import (
     ScatterNd,
 )
 from xrelay.dialects.ops.movement import Take
-from xrelay.targets.native.kernels.block_weights import BlockWeights
-from xrelay.targets.native.kernels.scatters import scatter
+from xrelay.targets.native.kernels.block_weights.codes import BlockWeights
+from xrelay.targets.native.kernels.indexing.scatters import scatter
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Index, Literal, Load
 from xrelay.targets.native.ops.block_weights import decoded_rows

@@ -20,7 +20,6 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops import quantization as qnn
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.windows import Window
-from xrelay.targets.native.kernels.images import positions
 from xrelay.targets.native.kernels.int8.blocks import ByteWeights
 from xrelay.targets.native.kernels.int8.depthwise import ByteDepthwise
 from xrelay.targets.native.kernels.int8.depthwise_pairs import PairedDepthwise
@@ -28,7 +27,8 @@ from xrelay.targets.native.kernels.int8.lines import ByteImage, is_pointwise
 from xrelay.targets.native.kernels.int8.measured_blocks import repays_measuring
 from xrelay.targets.native.kernels.int8.product import ByteProduct
 from xrelay.targets.native.kernels.int8.winograd import ByteWinograd, suits_winograd
-from xrelay.targets.native.kernels.words import fills_words, word_convolution, word_product
+from xrelay.targets.native.kernels.products.words import fills_words, word_convolution, word_product
+from xrelay.targets.native.kernels.windows.images import positions
 from xrelay.targets.native.llvm.dots import Dot, byte_dot, pair_dot
 from xrelay.targets.native.nodes import Literal
 from xrelay.targets.native.ops.convolution import convolve, oriented, restored

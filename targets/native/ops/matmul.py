@@ -6,12 +6,12 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.matmul import BatchMatmul, Dense, Matmul, MatrixProduct
 from xrelay.dialects.ops.windows import Window
-from xrelay.targets.native.kernels.attention import FusedAttention
-from xrelay.targets.native.kernels.bfloat16 import bf16_product, uses_bf16
-from xrelay.targets.native.kernels.block_products import block_product
-from xrelay.targets.native.kernels.block_weights import BlockWeights
-from xrelay.targets.native.kernels.matmul import Product
-from xrelay.targets.native.kernels.sparse import sparse_convolution
+from xrelay.targets.native.kernels.attention.fused import FusedAttention
+from xrelay.targets.native.kernels.block_weights.codes import BlockWeights
+from xrelay.targets.native.kernels.block_weights.product import block_product
+from xrelay.targets.native.kernels.products.bfloat16 import bf16_product, uses_bf16
+from xrelay.targets.native.kernels.products.matmul import Product
+from xrelay.targets.native.kernels.products.sparse import sparse_convolution
 from xrelay.targets.native.llvm.values import BITS, NARROW
 from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.ops.block_weights import tied_weights

@@ -5,8 +5,8 @@ from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops import pooling
 from xrelay.dialects.ops.windows import Window
-from xrelay.targets.native.kernels.channelwise import fold_windows
-from xrelay.targets.native.kernels.images import channels_first, channels_last
+from xrelay.targets.native.kernels.windows.channelwise import fold_windows
+from xrelay.targets.native.kernels.windows.images import channels_first, channels_last
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Index
 from xrelay.targets.native.ops.elementwise import along, divide

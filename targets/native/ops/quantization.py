@@ -17,7 +17,7 @@ from xrelay.dialects.ops.quantization import Dequantize, DynamicQuantize, Lookup
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernels.int8.lookup import ByteTable
 from xrelay.targets.native.kernels.int8.rounding import saturated_bytes
-from xrelay.targets.native.kernels.ranges import range_with_zero
+from xrelay.targets.native.kernels.reductions.ranges import range_with_zero
 from xrelay.targets.native.llvm.dots import has_wide_integers
 from xrelay.targets.native.llvm.values import BITS, NARROW, Value
 from xrelay.targets.native.narrow import widened

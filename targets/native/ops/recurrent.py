@@ -7,7 +7,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.ir.shape_rules import replace_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops.recurrent import Gru, Lstm, Recurrent, ReverseSequence, Rnn
-from xrelay.targets.native.kernels.recurrence import Round, recur
+from xrelay.targets.native.kernels.products.recurrence import Round, recur
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer

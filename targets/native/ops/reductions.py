@@ -16,9 +16,9 @@ from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import cumulative, normalization
 from xrelay.dialects.ops import reduce as ops
 from xrelay.dialects.ops.transcendental import Log1p
-from xrelay.targets.native.kernels.rows import reduce
-from xrelay.targets.native.kernels.scans import scan
-from xrelay.targets.native.kernels.sums import Fold
+from xrelay.targets.native.kernels.reductions.rows import reduce
+from xrelay.targets.native.kernels.reductions.scans import scan
+from xrelay.targets.native.kernels.reductions.sums import Fold
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.values import NARROW, Value
 from xrelay.targets.native.narrow import widened

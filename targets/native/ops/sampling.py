@@ -8,7 +8,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops.detection import RoiAlign
 from xrelay.dialects.ops.sampling import GridSample
-from xrelay.targets.native.kernels.regions import align_regions
+from xrelay.targets.native.kernels.windows.regions import align_regions
 from xrelay.targets.native.llvm.values import BITS, Value
 from xrelay.targets.native.ops.elementwise import floor_mod
 from xrelay.targets.native.ops.indexing import pick

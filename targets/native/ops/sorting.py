@@ -10,8 +10,8 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops.detection import NonMaxSuppression
 from xrelay.dialects.ops.sorting import Argsort, Argwhere, Sort, Sorting, TopK
 from xrelay.targets.native.kernels.concatenation import join
-from xrelay.targets.native.kernels.sorting import keys_of, order_of, true_positions
-from xrelay.targets.native.kernels.suppression import suppress
+from xrelay.targets.native.kernels.indexing.sorting import keys_of, order_of, true_positions
+from xrelay.targets.native.kernels.indexing.suppression import suppress
 from xrelay.targets.native.llvm.values import BITS, Value
 from xrelay.targets.native.ops.elementwise import maximum, minimum
 from xrelay.targets.native.ops.indexing import pick

@@ -18,7 +18,6 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
-from xrelay.targets.native.kernels.images import Sliding, piece_of
 from xrelay.targets.native.kernels.int8.lines import ByteImage, Lines, covering
 from xrelay.targets.native.kernels.int8.panels import WORD, as_words, pinned
 from xrelay.targets.native.kernels.int8.strips import (
@@ -27,6 +26,7 @@ from xrelay.targets.native.kernels.int8.strips import (
     strip_width,
 )
 from xrelay.targets.native.kernels.strided_loops import Share, ceildiv
+from xrelay.targets.native.kernels.windows.images import Sliding, piece_of
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Dot

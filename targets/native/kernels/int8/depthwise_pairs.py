@@ -15,12 +15,12 @@ import numpy as np
 
 from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernel import Kernel
-from xrelay.targets.native.kernels.images import piece_of
 from xrelay.targets.native.kernels.int8.depthwise import NEIGHBOURS, ByteDepthwise, Folder
 from xrelay.targets.native.kernels.int8.lines import ByteImage, Lines
 from xrelay.targets.native.kernels.int8.panels import pinned
 from xrelay.targets.native.kernels.int8.strips import strip_width
 from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.windows.images import piece_of
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import pair_dot

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
-from xrelay.targets.native.kernels.images import positions, unless_scattered
 from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights
 from xrelay.targets.native.kernels.int8.lines import (
     ByteImage,
@@ -23,6 +22,7 @@ from xrelay.targets.native.kernels.int8.strips import (
     strip_width,
 )
 from xrelay.targets.native.kernels.strided_loops import ceildiv, part
+from xrelay.targets.native.kernels.windows.images import positions, unless_scattered
 from xrelay.targets.native.llvm.dots import Dot
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer

@@ -20,13 +20,13 @@ from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnyShapeKernel
-from xrelay.targets.native.kernels.images import Sliding, positions
 from xrelay.targets.native.kernels.int8.blocks import ByteWeights
 from xrelay.targets.native.kernels.int8.lines import ByteImage
 from xrelay.targets.native.kernels.int8.panels import Tile, multiply
 from xrelay.targets.native.kernels.int8.product import choose_tasks
 from xrelay.targets.native.kernels.int8.strips import StripEpilogue, each_strip, strip_width
 from xrelay.targets.native.kernels.strided_loops import ceildiv, part
+from xrelay.targets.native.kernels.windows.images import Sliding, positions
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import byte_dot, pair_dot
