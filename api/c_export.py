@@ -19,11 +19,11 @@ from xrelay.dialects.ir.types import tensors_in
 from xrelay.executable import Executable
 from xrelay.executable.building import rebuild_kernel
 from xrelay.formats.directory import write_directory
-from xrelay.partitioning import Targets
 from xrelay.runtime import interpreter
 from xrelay.runtime.arguments import Signature
 from xrelay.runtime.call_list import Kernel
 from xrelay.runtime.samples import sample_inputs
+from xrelay.target_lookup import Targets
 from xrelay.targets.native.c.files import Recording, files_of
 from xrelay.targets.native.c.program import Call, Program, host_ops
 from xrelay.targets.native.definition import target as native

@@ -22,13 +22,10 @@ from xrelay.dialects.state import add_states
 from xrelay.executable import Executable, executable_of
 from xrelay.executable.building import build_parts
 from xrelay.executable.parts import checked_threads
-from xrelay.partitioning import (
-    Targets,
-    resolve_portably,
-)
 from xrelay.passes import pass_class
 from xrelay.passes.inline import undo_regions
 from xrelay.passes.rewriting import transforming
+from xrelay.target_lookup import Targets, resolve_portably
 
 PRECISIONS = ("fp32", "bf16")
 _GRAPH_OPS = (TensorOp, ConstantOp, GuardOp, IfOp, YieldOp, ReturnOp, FuncOp, ModuleOp)

@@ -17,25 +17,39 @@ from xrelay.dialects.functions import require_module
 from xrelay.dialects.process import nesting_room
 from xrelay.passes import PASS_NAMES, pass_class
 
+Passes = str | Sequence[str | ModulePass]
+
 _SPACE_AROUND_COMMA = re.compile(r'("[^"]*")|\s*(,)\s*')
 
 
-def parse_passes(passes: str, targets: Iterable[Any] = ()) -> list[ModulePass]:
-    """The passes that the text names, ours or xDSL's. `targets` go to those that name none."""
+def pass_specs(passes: str) -> list[ArgSpec]:
+    """The name and options of each pass in the text."""
     try:
-        specs = list(parse_pipeline(_SPACE_AROUND_COMMA.sub(r"\1\2", passes.strip())))
+        return list(parse_pipeline(_SPACE_AROUND_COMMA.sub(r"\1\2", passes.strip())))
     except ArgSpecParseError as error:
         raise Error(
             f"cannot read the pipeline '{passes}': {str(error).splitlines()[-1].strip()}"
         ) from None
+
+
+def resolve_passes(passes: Passes, targets: Iterable[Any] = ()) -> list[ModulePass]:
+    """The passes, ours or xDSL's. `targets` go to those that are given as text and name none."""
+    steps: list[ModulePass] = []
     resolved = _resolved(targets)
-    return [_instantiate(spec, resolved) for spec in specs]
+    for each in passes if isinstance(passes, list | tuple) else [passes]:
+        if isinstance(each, str):
+            steps += [_instantiate(spec, resolved) for spec in pass_specs(each)]
+        elif isinstance(each, ModulePass):
+            steps.append(each)
+        else:
+            raise Error(f"a pass must be a name such as 'simplify' or a ModulePass, got {each!r}")
+    return steps
 
 
 def _resolved(targets: Any) -> tuple[Any, ...]:
     if not targets:
         return ()
-    from xrelay.partitioning import resolve_targets  # slow to import, and most passes need none
+    from xrelay.target_lookup import resolve_targets  # most passes need none
 
     return resolve_targets(targets)
 
@@ -76,21 +90,13 @@ def _instantiate(spec: ArgSpec, targets: tuple[Any, ...]) -> ModulePass:
 
 
 @making_weights("apply")
-def apply(
-    module: ModuleOp, passes: str | Sequence[str | ModulePass], targets: Iterable[Any] = ()
-) -> None:
+def apply(module: ModuleOp, passes: Passes, targets: Iterable[Any] = ()) -> None:
     """Run passes on the module, in place: `apply(module, "partial-eval,simplify")`.
 
     `targets` are for the partitioning passes: `Target`s, registered names or files.
     """
     require_module(module)
-    steps: list[ModulePass] = []
-    targets = _resolved(targets)
-    for each in passes if isinstance(passes, list | tuple) else [passes]:
-        if not isinstance(each, str | ModulePass):
-            raise Error(f"a pass must be a name such as 'simplify' or a ModulePass, got {each!r}")
-        steps += parse_passes(each, targets) if isinstance(each, str) else [each]
-    context = new_context()
+    steps, context = resolve_passes(passes, targets), new_context()
     with nesting_room():
         for step in steps:
             step.apply(context, module)

@@ -89,7 +89,7 @@ def onnxruntime_call(
     except ImportError:
         raise Error("it is not installed; pip install 'xrelay[onnxruntime]'") from None
     model: str | bytes = str(source)
-    if Path(source).suffix != ".onnx":
+    if Path(source).suffix.lower() != ".onnx":
         from xrelay.formats.onnx.writer import to_onnx
 
         model = to_onnx(executable.module).SerializeToString()

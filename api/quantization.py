@@ -14,7 +14,6 @@ from xrelay.dialects.functions import get_function
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room
-from xrelay.partitioning import TargetLike, resolve_targets
 from xrelay.passes.quantize import quantize_module
 from xrelay.passes.quantize.keeping import named_ops
 from xrelay.passes.quantize.observing import Progress, Samples
@@ -22,6 +21,7 @@ from xrelay.passes.rewriting import transforming
 from xrelay.pipeline import apply
 from xrelay.runtime.arguments import Signature
 from xrelay.runtime.interpreter import Program
+from xrelay.target_lookup import TargetLike, resolve_targets
 
 
 @making_weights("quantize")
@@ -75,7 +75,8 @@ def _with_states(
             if not isinstance(sample, Mapping):
                 raise Error(f"must map the names of inputs to arrays, got {type(sample).__name__}")
             own = signature.order((), sample)
-            if shapes != (shapes := list(map(np.shape, own))) or states.empty_dims:
+            previous, shapes = shapes, list(map(np.shape, own))
+            if shapes != previous or states.empty_dims:
                 carried = states.start(own)
             whole = {**sample, **dict(zip(states.names, carried))}
             carried = states.split(program.pure_call()(*own, *carried))[1]

@@ -29,7 +29,7 @@ from xrelay.compiling import preparing_passes
 from xrelay.dialects.ir.tensor_op import spec_of
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops.convolution import Conv2d
-from xrelay.partitioning import resolve_targets
+from xrelay.target_lookup import resolve_targets
 
 CLASSIFIERS = ("resnet50", "mobilenetv2", "mobilenetv3")
 TRANSFORMERS = ("minilm", "dinov2_small")

@@ -7,7 +7,7 @@ import pytest
 
 import xrelay
 from xrelay import relay
-from xrelay.partitioning import resolve_targets
+from xrelay.target_lookup import resolve_targets
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SIMULATOR = EXAMPLES / "int8_npu.py"

@@ -21,7 +21,7 @@ from xrelay.formats import registry
 from xrelay.formats.atomic import decode_text, is_stream, protecting, require_not_input, write_file
 from xrelay.formats.ir.saved import save_ir
 from xrelay.formats.ir.text import parse_ir, print_ir, stored_constants
-from xrelay.pipeline import parse_passes
+from xrelay.pipeline import resolve_passes
 from xrelay.tools import options
 from xrelay.tools.console import progress, run_program
 from xrelay.universe import UNIVERSE
@@ -48,7 +48,7 @@ class OptMain(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         targets = options.targets(self.args, native=False) if self.args.accelerator else ()
-        self.pipeline = PassPipeline(tuple(parse_passes(self.args.passes, targets)))
+        self.pipeline = PassPipeline(tuple(resolve_passes(self.args.passes, targets)))
 
     def run(self) -> None:
         """Unlike xDSL's, this writes the output file only once everything has succeeded."""
@@ -113,15 +113,15 @@ class OptMain(xDSLOptMain):
 
     def _read(self, kind: str, chunk: IO[bytes]) -> ModuleOp:
         name = self.get_input_name()
-        params, shapes = self.args.params, options.given_shapes(self.args)
+        params, signature = self.args.params, self.args.signature
+        shapes = options.given_shapes(self.args)
         is_file = Path(name).suffix.lower() == f".{kind}" and not self.args.split_input_file
-        needs_file = shapes or kind not in ("mlir", "rly") or (params and kind == "mlir")
-        if needs_file:
+        if shapes or signature or kind not in ("mlir", "rly") or (params and kind == "mlir"):
             if not is_file:
                 raise Error(
                     f"with these options or this format, the input must be one .{kind} file"
                 )
-            return files.load(name, shapes=shapes, params=params)
+            return files.load(name, shapes=shapes, params=params, signature=signature)
         text, before = decode_text(chunk.read(), name), self._first_line
         if kind == "rly":
             return files.read_program("\n" * before + text, name, params)

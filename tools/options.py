@@ -2,10 +2,13 @@
 
 import argparse
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xrelay.dialects.errors import Error
 from xrelay.formats import registry
+from xrelay.formats.atomic import protect
 from xrelay.tools.console import progress
 
 if TYPE_CHECKING:
@@ -53,13 +56,32 @@ def _dim(text: str) -> int | str | None:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 
-def load_model(args: argparse.Namespace) -> "ModuleOp":
+def load_model(args: argparse.Namespace, file: str | None = None) -> "ModuleOp":
+    """The command's model, or another `file` with the same options."""
     from xrelay.files import load
 
-    with progress(f"loading {args.file}"):
-        return load(
-            args.file, shapes=given_shapes(args), params=args.params, signature=args.signature
-        )
+    file = args.file if file is None else file
+    with progress(f"loading {file}"):
+        return load(file, shapes=given_shapes(args), params=args.params, signature=args.signature)
+
+
+def sample_files(data: str) -> list[Path]:
+    """The files of `--calibration` or the like, which the command must not overwrite."""
+    from xrelay.formats.samples import sample_files
+
+    files = sample_files(Path(data))
+    for file in files:
+        protect(file)
+    return files
+
+
+def samples_in(files: Sequence[Path], module: "ModuleOp") -> Iterator[Mapping[str, Any]]:
+    from xrelay.dialects.functions import get_function
+    from xrelay.formats.samples import read_samples
+    from xrelay.runtime.arguments import Signature
+
+    signature = Signature(get_function(module))
+    return (sample for file in files for sample in read_samples(file, signature))
 
 
 def input_files(args: argparse.Namespace) -> list[str]:
@@ -80,8 +102,8 @@ def add_accelerator(parser: argparse.ArgumentParser) -> None:
 
 def targets(args: argparse.Namespace, native: bool) -> "tuple[Target, ...]":
     """The accelerators, then if asked the native target for what they leave."""
-    from xrelay.partitioning import resolve_targets
     from xrelay.plugins import with_plugins
+    from xrelay.target_lookup import resolve_targets
 
     rest = ["native"] if native and "native" not in args.accelerator else []
     return with_plugins(lambda: resolve_targets([*args.accelerator, *rest]))
@@ -115,10 +137,6 @@ def add_running(parser: argparse.ArgumentParser, or_executable: bool = False) ->
     )
     add_dims(parser)
     parser.add_argument("--seed", type=int, default=0, help="the seed of made-up inputs")
-    add_compiling(parser)
-
-
-def add_compiling(parser: argparse.ArgumentParser) -> None:
     add_accelerator(parser)
     parser.add_argument("--threads", type=int, help="the default is one for each core")
     parser.add_argument("--precision", choices=("fp32", "bf16"), help="the default is fp32")
@@ -141,7 +159,7 @@ def names_executable(args: argparse.Namespace) -> bool:
 def load_executable(args: argparse.Namespace) -> "Executable":
     from xrelay import executable
 
-    for option in ("shape", "params", "precision", "numpy"):
+    for option in ("shape", "params", "signature", "precision", "numpy"):
         if getattr(args, option, None):
             raise Error(f"--{option} cannot change {args.file}, which is already compiled")
     given = targets(args, native=False) if args.accelerator else ()

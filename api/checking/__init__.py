@@ -32,12 +32,13 @@ from xrelay.dialects.process import nesting_room
 from xrelay.dialects.state import mark_states
 from xrelay.formats.arrays import write_arrays
 from xrelay.formats.ir.saved import save_ir
-from xrelay.partitioning import Targets, partition, resolve_targets
+from xrelay.partitioning import partition
 from xrelay.passes.inline import Inline
 from xrelay.passes.partition.stages import partitioning_passes
-from xrelay.pipeline import apply, parse_passes
+from xrelay.pipeline import Passes, apply, resolve_passes
 from xrelay.runtime.arguments import Signature
 from xrelay.runtime.samples import sample_inputs
+from xrelay.target_lookup import Targets, resolve_targets
 
 BF16_TOLERANCE = 5e-2
 _MOST_NAMED = 5
@@ -101,7 +102,7 @@ def check(
     targets: Targets = ("native",),
     *,
     inputs: Mapping[str, Any] | None = None,
-    passes: str | Sequence[ModulePass] | None = None,
+    passes: Passes | None = None,
     tolerance: float | None = None,
     rounding: int = 1,
     threads: int | None = None,
@@ -135,7 +136,7 @@ def check(
         tolerance = BF16_TOLERANCE if precision == "bf16" else TOLERANCE
     on_step("the interpreter")
     expected = case.run()
-    for each in parse_passes(passes, resolved) if isinstance(passes, str) else passes:
+    for each in resolve_passes(passes, resolved):
         on_step(f"pass '{each.name}'")
         outcome = _after_pass(case, each, expected, tolerance)
         if isinstance(outcome, str):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xrelay.dialects.dtypes import FLOAT, INTEGER, Array, dtype_name
+from xrelay.runtime.values import Data
 
 TOLERANCE = 1e-4
 _CHANCE = 0.05
@@ -43,9 +44,28 @@ def difference(
             if (cause := difference(*pair, tolerance, leeways[index : index + 1]))
         ]
         return ". ".join(causes) or None
+    if isinstance(expected, Data) and isinstance(found, Data):
+        return _data_difference(expected, found, tolerance)
     if callable(expected) or type(expected) is type(found):
         return None  # closures and references cannot be compared
     return f"a {type(found).__name__} in place of a {type(expected).__name__}"
+
+
+def _data_difference(expected: Data, found: Data, tolerance: float) -> str | None:
+    """The first difference. A list may be too deep to recurse on, and a tree may share parts."""
+    pending: list[tuple[Any, Any]] = [(expected, found)]
+    seen: set[tuple[int, int]] = set()
+    while pending:
+        wanted, given = pending.pop()
+        if isinstance(wanted, Data) and isinstance(given, Data):
+            if wanted.constructor != given.constructor:
+                return f"{given.constructor} in place of {wanted.constructor}"
+            if (key := (id(wanted), id(given))) not in seen:
+                seen.add(key)
+                pending += reversed(list(zip(wanted.fields, given.fields)))
+        elif cause := difference(wanted, given, tolerance):
+            return cause
+    return None
 
 
 def largest_finite(array: Array) -> float:

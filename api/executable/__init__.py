@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
     from xrelay.backend.region_calls import RegionKernel
     from xrelay.backend.report import Report
-    from xrelay.partitioning import Targets
     from xrelay.runtime.call_list import CallList
+    from xrelay.target_lookup import Targets
 
 _REMEMBERED_CALLS = 64
 _Passed = Sequence[Mapping[str, int]]
@@ -62,10 +62,10 @@ class Executable:
         if self.parts.call_list is None:
             return self._interpret(*args)
         try:
-            key: tuple[Any, ...] = ()
+            seen: list[Any] = []
             for each in args:  # a comprehension would cost a call
-                key += type(each), each.shape, each.dtype
-            direct = self._direct.get(key)
+                seen += type(each), each.shape, each.dtype
+            direct = self._direct.get(key := tuple(seen))
         except (AttributeError, TypeError):
             return self._interpret(*args)
         if direct is None:
@@ -187,7 +187,7 @@ def _restore(
     """Reads a stored pickle of 0.1.0, which names this function and holds only the IR."""
     from xrelay.executable.building import build_parts
     from xrelay.formats.ir.text import parse_ir
-    from xrelay.partitioning import resolve_portably
+    from xrelay.target_lookup import resolve_portably
 
     module = parse_ir(text, "<pickle>", weights=weights)
     resolved, portable = resolve_portably(targets)

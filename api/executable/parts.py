@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 class Parts:
     """`module` and `report` are functions, so that a loaded executable reads them only if asked.
 
-    `inputs` and `outputs` leave out the states, which `call_list` has. That stands for the function
-    `entry`, which is `@main` unless there is `growth`: states that a session appends to in place.
+    `inputs` and `outputs` leave out the states. `call_list` runs the function `entry`, states
+    included, without the IR; it is None if that needs the interpreter. `growth` lists the states
+    that a session appends to in place, and without any, `entry` is `@main`.
     `targets` has what stands for each target in a pickle, by the target's name.
     """
 

@@ -82,14 +82,14 @@ class _Targets:
             self._add(given)
 
     def _add(self, given: Any) -> None:
-        from xrelay.partitioning import resolve_portably
+        from xrelay.target_lookup import resolve_portably
 
         found, portable = resolve_portably(given)
         self._found.update((each.name, each) for each in found)
         self.portable.update(portable)
 
     def find(self, region: RegionHeader) -> Target:
-        from xrelay.partitioning import is_installed
+        from xrelay.target_lookup import is_installed
 
         name = self._registered.get(region.target, region.target)
         if region.target not in self._found and is_installed(name):

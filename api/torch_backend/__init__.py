@@ -8,7 +8,7 @@ import torch
 
 from xrelay.compiling import build_options
 from xrelay.dialects.errors import Error, suggestion
-from xrelay.partitioning import resolve_targets
+from xrelay.target_lookup import resolve_targets
 from xrelay.torch_backend.build import Build
 from xrelay.torch_backend.capture import capture
 from xrelay.torch_backend.weights import Snapshot

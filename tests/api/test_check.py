@@ -82,6 +82,13 @@ def test_a_faulty_rewrite_is_found(subject, tmp_path):
     assert xrelay.check(reproducer, inputs=inputs, passes=[Faulty()]) is not None
 
 
+def test_a_fault_inside_a_sequence_is_found():
+    text = MODEL.replace("float[n,1,3,3] y", "seq(float[n,1,3,3]) y")
+    module = xrelay.load(parser.parse_model(text.replace("Add(e, d)", "SequenceConstruct(e, d)")))
+    assert xrelay.check(module, [], passes=["simplify"]) is None
+    assert xrelay.check(module, [], passes=["simplify", Faulty()]).culprit == "pass 'faulty'"
+
+
 def test_a_faulty_back_end_is_found(subject, tmp_path):
     module, inputs = subject
     mismatch = xrelay.check(module, [faulty_target(), "native"], inputs=inputs)

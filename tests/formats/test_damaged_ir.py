@@ -11,7 +11,7 @@ import pytest
 
 import xrelay
 from xrelay import relay
-from xrelay.partitioning import resolve_targets
+from xrelay.target_lookup import resolve_targets
 
 ROOT = Path(__file__).parent.parent.parent
 TRIALS = int(os.environ.get("XRELAY_FUZZ_TRIALS", 60))

@@ -9,9 +9,9 @@ import pytest
 
 import xrelay
 from xrelay import relay
-from xrelay.partitioning import resolve_targets
 from xrelay.patterns import is_op, wildcard
 from xrelay.profiling import profile
+from xrelay.target_lookup import resolve_targets
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 X = np.float32([[1, -2, 3], [-4, 5, -6]])

@@ -95,9 +95,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _spelling(pipeline: str | None, name: str) -> str:
     """The pass as the user wrote it, with its options."""
-    from xdsl.utils.arg_spec import parse_pipeline
+    from xrelay.pipeline import pass_specs
 
-    return next((str(spec) for spec in parse_pipeline(pipeline or "") if spec.name == name), name)
+    return next((str(spec) for spec in pass_specs(pipeline or "") if spec.name == name), name)
 
 
 def _unused_path(stem: str) -> Path:

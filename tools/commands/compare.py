@@ -36,24 +36,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import xrelay
     from xrelay.comparing.report import require_svg
-    from xrelay.dialects.functions import get_function
-    from xrelay.formats.samples import read_samples, sample_files
-    from xrelay.runtime.arguments import Signature
 
     if args.inputs and args.dim:
         raise Error("--dim sizes made-up inputs, so it cannot go with --inputs")
-    files = sample_files(Path(args.inputs)) if args.inputs else []
-    for file in (*files, Path(args.other)):
-        protect(file)
+    files = options.sample_files(args.inputs) if args.inputs else []
+    protect(Path(args.other))
     if args.plot:
         require_svg(args.plot)
         require_not_input(args.plot)
-    reference = options.load_model(args)
-    other = options.load_model(argparse.Namespace(**vars(args) | {"file": args.other}))
-    signature = Signature(get_function(reference))
-    samples = (sample for file in files for sample in read_samples(file, signature))
+    reference, other = options.load_model(args), options.load_model(args, args.other)
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        inputs = samples if files else options.model_inputs(args, reference)
+        inputs = (
+            options.samples_in(files, reference) if files else options.model_inputs(args, reference)
+        )
     with progress("comparing") as show:
         found = xrelay.compare(
             reference, other, inputs, on_sample=lambda count: show(f"comparing sample {count + 1}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xrelay.dialects.errors import Error
 from xrelay.formats import registry
-from xrelay.formats.atomic import protect, require_not_input
+from xrelay.formats.atomic import require_not_input
 from xrelay.tools import options
 from xrelay.tools.console import progress
 
@@ -38,21 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     import xrelay
-    from xrelay.dialects.functions import get_function
-    from xrelay.formats.samples import read_samples, sample_files
-    from xrelay.runtime.arguments import Signature
 
-    files = sample_files(Path(args.calibration))
-    for file in files:
-        protect(file)
+    files = options.sample_files(args.calibration)
     registry.writer_of(Path(args.output))
     require_not_input(args.output)
     target, *others = options.targets(args, native=False) or [None]
     if others:
         raise Error("a model is quantised for one --accelerator")
     module = options.load_model(args)
-    signature = Signature(get_function(module))
-    samples = (sample for file in files for sample in read_samples(file, signature))
+    samples = options.samples_in(files, module)
     with progress("quantising") as show:
         xrelay.quantize(module, samples, target, args.keep_float, progress=show)
         show(f"writing {args.output}")

@@ -28,6 +28,7 @@ from xrelay.analysis.outlined import regions_of
 from xrelay.analysis.quantized import quantized_units
 from xrelay.dialects.functions import get_function
 from xrelay.runtime.arguments import Signature
+from xrelay.tools import opt
 from xrelay.tools.main import main
 
 RANDOM = np.random.default_rng()
@@ -282,6 +283,17 @@ def test_signatures_name_the_inputs_and_choose_the_subgraph(load):
         load(content, signature="prodcut")
     with pytest.raises(xrelay.Error, match="only a TFLite model has signatures"):
         xrelay.load("model.onnx", signature="product")
+
+
+def test_the_driver_reads_the_signature_that_is_asked_for(tmp_path, capsys):
+    graphs = binary("SUB"), binary("MUL")
+    signatures = [
+        (key, number, {"a": g.inputs[0], "b": g.inputs[1]}, {"y": g.outputs[0]})
+        for number, (key, g) in enumerate(zip(("serving_default", "product"), graphs))
+    ]
+    (path := tmp_path / "m.tflite").write_bytes(model_bytes(*graphs, signatures=signatures))
+    assert opt.main([str(path), "--signature", "product"]) == 0
+    assert "relay.multiply" in capsys.readouterr().out
 
 
 def test_if_and_composite(load):
