@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-models test-torch test-iree lint
+.PHONY: demo test test-models test-torch test-iree lint docs
 
 # Partition a small model for a pretend accelerator, then run it.
 demo: $(VENV)/installed
@@ -33,6 +33,10 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/python .ci/inherited_fields.py
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python .ci/typecheck.py
+
+# The manual's tables of ops.
+docs: $(VENV)/installed-test
+	$(BIN)/python docs/op_tables.py docs/reference
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its generated parts are current."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,10 +14,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.torch] * ("import torch" in code))
+        pytest.param(page, id=name_of(page), marks=[pytest.mark.torch] * ("import torch" in code))
         for page in PAGES
         if (code := "".join(EXAMPLE.findall(page.read_text())))
     ],
@@ -34,8 +39,47 @@ def test_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-    links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    """The file and the anchor, if any, of each link within the repository."""
+    text = re.sub(r"`[^`]*`", "", prose_of(page))
+    links = re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text)
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in links]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in links_of(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors_of(file), file
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert {page.resolve() for page in others} <= {file for file, _ in links_of(readme)}
+
+
+def test_the_readme_shows_what_xrelay_opt_prints():
+    blocks = r"```mlir\n(.*?)```.*?```sh\n(.*?)```.*?```mlir\n(.*?)```"
+    before, command, after = re.search(blocks, PAGES[0].read_text(), re.DOTALL).groups()
+    program, file, *options = shlex.split(command.replace("\\\n", ""))
+    assert before == (ROOT / file).read_text()
+    command = [Path(sys.executable).with_name(program), file, *options]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).strip() == after.strip()
+
+
+def test_the_tables_of_ops_are_current(tmp_path):
+    """In a process of its own, since other tests define ops and converters."""
+    subprocess.run([sys.executable, ROOT / "docs/op_tables.py", tmp_path], check=True)
+    for name in ("ops.md", "imported-ops.md"):
+        is_current = (tmp_path / name).read_text() == (ROOT / "docs/reference" / name).read_text()
+        assert is_current, f"{name} is stale: run `make docs`"

@@ -116,7 +116,7 @@ _DEFAULTS: dict[str, Attributes] = {
 """TVM's printer omits an attribute that has its C++ default. These are not the dialect's."""
 
 
-def _twin(name: str) -> str:
+def twin(name: str) -> str:
     name = name.removeprefix("dyn.")
     return _ALIASES.get(name, name)
 
@@ -128,15 +128,15 @@ def names() -> list[str]:
 
 def exists(name: str) -> bool:
     if name.startswith("dyn."):
-        return _twin(name) in (*_RUN_TIME, "nn.pad")
-    return _twin(name) in all_definitions() or name in _REFERENCES or name in DEVICE_ANNOTATIONS
+        return twin(name) in (*_RUN_TIME, "nn.pad")
+    return twin(name) in all_definitions() or name in _REFERENCES or name in DEVICE_ANNOTATIONS
 
 
 def arity(name: str) -> int:
     """The operands of an operator that is passed as a function value."""
-    if _twin(name) not in all_definitions():
+    if twin(name) not in all_definitions():
         return _REFERENCES.get(name, 1)
-    return sum(not each.optional for each in get_definition(_twin(name)).operands)
+    return sum(not each.optional for each in get_definition(twin(name)).operands)
 
 
 def ignores(name: str, attribute: str) -> bool:
@@ -146,17 +146,17 @@ def ignores(name: str, attribute: str) -> bool:
 
 
 def is_binary(name: str) -> bool:
-    return issubclass(get_definition(_twin(name)), Binary)
+    return issubclass(get_definition(twin(name)), Binary)
 
 
 def spreads_tuple(name: str) -> bool:
     """Whether the operator takes one tuple, whose fields are the op's operands."""
-    return any(each.variadic for each in get_definition(_twin(name)).operands)
+    return any(each.variadic for each in get_definition(twin(name)).operands)
 
 
 def marks_fields(name: str) -> bool:
     """Whether the operator gives its operand back, and on a tuple stands for one on each field."""
-    return issubclass(get_definition(_twin(name)), Marker)
+    return issubclass(get_definition(twin(name)), Marker)
 
 
 class OperatorReader:
@@ -188,7 +188,7 @@ class OperatorReader:
     def build(
         self, builder: Builder, node: Operator, operands: Sequence[SSAValue]
     ) -> SSAValue | tuple[SSAValue, ...]:
-        name, inputs, attributes = _twin(node.name), list(operands), self.attributes(node)
+        name, inputs, attributes = twin(node.name), list(operands), self.attributes(node)
         if name in _RUN_TIME:
             plain, *supplied = _RUN_TIME[name]
             for key, value in zip(supplied, inputs[plain:]):
@@ -211,7 +211,7 @@ def _read_record(name: str, record: Any) -> Attributes:
     """The fields of a `meta[relay.attrs...]` argument."""
     if not isinstance(record, dict):
         raise Error(f"{name}: the last argument is not a record of attributes")
-    definition = get_definition(_twin(name))
+    definition = get_definition(twin(name))
 
     def read(key: str, field: Field) -> Any:
         return field.value(key in _OBJECT_FIELDS or _takes_list(definition, key))
