@@ -137,6 +137,18 @@ def test_wrong_weights_and_thread_counts_are_refused(library, tmp_path):
 
 
 @needs_c
+def test_damaged_weights_are_refused(tmp_path):
+    with Exported(trace(lambda x: x + floats(70001), (70001,)), tmp_path) as library:
+        size = library.weights.size
+        for places, bit in (([64], 1), ([size // 2], 16), ([size - 1], 128), ([71, 199], 128)):
+            damaged = aligned(size)
+            damaged[:] = library.weights
+            damaged[places] ^= bit
+            with pytest.raises(Refused, match="5: the weights are damaged"):
+                library.load(1, damaged)
+
+
+@needs_c
 def test_states_start_as_in_a_session_and_results_need_no_region(tmp_path):
     module = trace(lambda x, total: (x, relay.const(floats(3)), *[total + x] * 2), *[("n", 3)] * 2)
     start = WeightsAttr(floats(1, 3, seed=1))

@@ -7,9 +7,10 @@ from xrelay.backend.hooks import MOST_THREADS
 from xrelay.dialects import dims as symbolic
 from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.targets.native.c.calls import Calls, refuse_workspace
+from xrelay.targets.native.c.checksum import write_checksum
 from xrelay.targets.native.c.extensions import check_processor
 from xrelay.targets.native.c.interface import ALIGNMENT, Fault, ModelField
-from xrelay.targets.native.c.library import Function, Library, is_null, put
+from xrelay.targets.native.c.library import CHECKSUM, Function, Library, is_null, put
 from xrelay.targets.native.c.program import Home, Program, Tensor
 from xrelay.targets.native.c.tensors import Passed, describe
 from xrelay.targets.native.c.threads import add_threads, start_model, stop_model
@@ -29,6 +30,7 @@ def object_of(program: Program, prefix: str, externals: Mapping[str, str]) -> by
     add_threads(library)
     library.functions[_HOST_SIZING] = program.sizing.code
     _measure(library.function(_MEASURE, *["pointer"] * 4), program)
+    write_checksum(library.function(CHECKSUM, "pointer", "int64", "pointer"))
     exports: list[str] = []
 
     def entry(name: str, *parameters: str) -> Function:
@@ -71,6 +73,13 @@ def _load(code: Function, program: Program, unload: str) -> None:
     code.refuse(size < file.size, Fault.WEIGHTS, cause, size)
     cause = f"the weights must be aligned to {ALIGNMENT} bytes"
     code.refuse(_is_misaligned(weights), Fault.WEIGHTS, cause)
+    expected, found = file.checksum.sums.tobytes(), code.stack("uint64", file.checksum.sums.size)
+    code.call(
+        CHECKSUM, weights.view("int8") + len(file.header), file.size - len(file.header), found
+    )
+    stored = code.stored(code.library.constant(expected))
+    order = code.call("memcmp", found, stored, len(expected), dtype="int32")
+    code.refuse(order.differs(0), Fault.WEIGHTS, "the weights are damaged: their checksum differs")
     model = start_model(code, threads, unload)
     put(model + ModelField.WEIGHTS, weights)
     put(model + ModelField.CONTEXT, context)

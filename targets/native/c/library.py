@@ -16,6 +16,8 @@ from xrelay.targets.native.run.processor import architecture_of
 Message = Sequence[str | int]
 """Text, and the places of numbers to fill in."""
 
+CHECKSUM = "checksum"
+_OPTIMIZED = ("run", CHECKSUM)
 _CONSTANTS, _REPORT = "constants", "report"
 _NUMBER = 1
 """In a stored message, this byte comes before the int32 place of a number."""
@@ -52,8 +54,10 @@ class Library:
         return self.constant(b"".join(parts) + b"\0")
 
     def object_file(self, exports: Iterable[str]) -> bytes:
-        """Only the loop over the steps is worth optimising: the rest runs once in a call."""
-        sources = {k: Source(code.text(ENTRY), k == "run") for k, code in self.functions.items()}
+        """Only the loops over the steps and over the weights are worth optimising."""
+        sources = {
+            k: Source(code.text(ENTRY), k in _OPTIMIZED) for k, code in self.functions.items()
+        }
         objects = self.objects | compile_functions(self.cpu.machine, sources)
         objects[_CONSTANTS] = ObjectCode(bytes(self._constants), 0, 64, [])
         linked = link(self.architecture, objects)

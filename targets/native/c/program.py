@@ -25,6 +25,7 @@ from xrelay.dialects.ir.shape_rules import condition_dims, origins_of, where_cla
 from xrelay.dialects.ir.types import TensorType, describe_type, symbols_in
 from xrelay.dialects.ir.weights import raw_bytes
 from xrelay.runtime.plain import states_of
+from xrelay.targets.native.c.checksum import Checksum
 from xrelay.targets.native.c.interface import ALIGNMENT, MOST_AXES
 from xrelay.targets.native.codegen.sizing import Sizing
 from xrelay.targets.native.dialect import BufferOp, GuardOp, PlanOp, StepOp
@@ -74,6 +75,7 @@ class WeightsFile:
 
     def __init__(self) -> None:
         self.size, self._digest = ALIGNMENT, xxhash.xxh3_128()
+        self.checksum = Checksum()
         self._arrays: list[Array] = []
 
     def add(self, array: Array) -> int:
@@ -82,6 +84,7 @@ class WeightsFile:
         self._arrays.append(data)
         self._digest.update(data.size.to_bytes(8, "little"))
         self._digest.update(data.data)
+        self.checksum.add(data)
         self.size += data.size + -data.size % ALIGNMENT
         return offset
 
