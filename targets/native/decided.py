@@ -11,7 +11,10 @@ from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.shape_rules import Requirement, ShapeRules, condition_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType, tensor_type
+from xrelay.dialects.ops.detection import NonMaxSuppression
+from xrelay.dialects.ops.movement import StridedSlice
 from xrelay.dialects.ops.reshape import Reshape
+from xrelay.dialects.ops.sorting import TopK
 from xrelay.passes.decompose import decomposing, decomposition_of, scratch_builder
 from xrelay.passes.rewriting import RuleSet, rewrite_to_fixpoint
 from xrelay.targets.native.kernels.indexing.new_shapes import read_new_shape
@@ -22,6 +25,7 @@ from xrelay.targets.native.tensors import Tensor, apply, dense_strides
 
 _FARTHEST = 1 << 56
 """Beyond any axis, and near enough that sums of it do not overflow."""
+_BOUNDED = StridedSlice, NonMaxSuppression, TopK
 
 
 def decompose_binders(module: ModuleOp) -> None:
@@ -54,9 +58,20 @@ def _positive_part(number: Value, sign: Value) -> Value:
     return (number.at_least(-_FARTHEST).at_most(_FARTHEST) * sign).at_least(0)
 
 
-def read_numbers(plan: Plan, numbers: Tensor, name: str) -> list[Dim]:
-    """The elements as dims. A symbol is never negative, so each is the difference of two."""
-    both = plan.reshape(numbers.cast("int64"), (numbers.size,)).insert_axes(1, (2,))
+def _is_too_far(number: Value) -> Value:
+    return (number < -_FARTHEST) | (number > _FARTHEST)
+
+
+def read_numbers(plan: Plan, numbers: Tensor, name: str, is_bound: bool) -> list[Dim]:
+    """The elements as dims. A symbol is never negative, so each is the difference of two.
+
+    A bound means the same anywhere beyond its axis, so it may be of any size.
+    """
+    wide = plan.reshape(numbers.cast("int64"), (numbers.size,))
+    if not is_bound and numbers.dtype == "int64":
+        cause = f"'{name}' holds {{0}}, but sizes beyond 2^56 may overflow"
+        plan.require_none(apply(_is_too_far, wide, dtype="bool"), cause)
+    both = wide.insert_axes(1, (2,))
     signs = Tensor.coordinate(both.shape, 1) * -2 + 1
     parts = plan.read_sizes(apply(_positive_part, both, signs), name)
     return [above - below for above, below in zip(parts[::2], parts[1::2])]
@@ -81,7 +96,7 @@ def with_attributes_read(plan: Plan, op: TensorOp, tensors: Mapping[SSAValue, Te
     else:
         changes: dict[str, Dim | tuple[Dim, ...]] = {}
         for name, value in op.runtime_operands.items():
-            read = read_numbers(plan, tensors[value], name)
+            read = read_numbers(plan, tensors[value], name, isinstance(op.spec, _BOUNDED))
             known = getattr(op.spec, name).known or (None,) * len(read)
             entries = tuple(each if given is None else given for each, given in zip(read, known))
             changes[name] = entries if tensors[value].rank else entries[0]

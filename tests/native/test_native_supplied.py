@@ -89,3 +89,14 @@ def test_repeats_that_overflow_are_refused(op, targets):
     module = trace(lambda x, s: op(x, s), ("n", "m"), ((2,), "int64"))
     with pytest.raises(xrelay.Error, match="overflow"):
         xrelay.compile(module, targets)(floats(4, 4), np.int64([1, 2**62 + 1]))
+
+
+def test_a_huge_size_is_kept_or_refused():
+    def program(x, s):
+        return relay.broadcast_to(x, s), relay.sum(relay.broadcast_to(x, s))
+
+    exe, x = compile_whole(trace(program, (1, 1), ((2,), "int64"))), floats(1, 1)
+    assert exe(x, np.int64([0, 1 << 56]))[0].shape == (0, 1 << 56)
+    for rows in (0, 1):
+        with pytest.raises(xrelay.Error, match=f"'shape' holds {1 << 60}, but sizes beyond"):
+            exe(x, np.int64([rows, 1 << 60]))
