@@ -224,3 +224,20 @@ def test_scales_that_are_exactly_bfloat16(block):
     scales = scales.astype(ml_dtypes.bfloat16).astype(np.float32)
     module = tied(lambda: relay.qnn.dequantize_blocks(codes, scales, columns=224, block_size=block))
     assert "block matmul" in families(check(module, [np.arange(2)], [np.arange(9)]))
+
+
+@pytest.mark.parametrize("activation_dtype", ["", "int8"])
+def test_long_sums_of_blocks(activation_dtype):
+    depth = 1 << 18
+    operands = np.full((3, depth // 2), 0xFF, np.uint8), np.full((3, depth // 32), 0.1, np.float32)
+    sizes = {"columns": depth, "bits": 4, "block_size": 32, "activation_dtype": activation_dtype}
+    exe = compile_whole(
+        trace(
+            lambda x: relay.nn.dense(x, relay.qnn.dequantize_blocks(*operands, **sizes)),
+            ("n", depth),
+        )
+    )
+    x = np.full((6, depth), [[0.1], [0.7], [1], [1], [1.3], [3]], np.float32)
+    x[2, :32], x[3, :32] = 2**24, 2**30
+    for rows in (x[:3], x):
+        np.testing.assert_allclose(exe(rows) / rows.sum(1, float, keepdims=True), 0.7, rtol=2e-5)

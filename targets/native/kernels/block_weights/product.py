@@ -1,11 +1,14 @@
 """Products with block weights. A task is a block of rows times a run of panels."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
+from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.targets.native.kernel import AnyStrideKernel, Kernel
 from xrelay.targets.native.kernels.block_weights.codes import BlockWeights, Coding
 from xrelay.targets.native.kernels.block_weights.dots import row_dots
@@ -137,8 +140,7 @@ def _multiply_panel(
     # Each tile fetches its share of the next panel's words: so many bytes in each of its steps.
     tiles = (bottom - top + (tile.rows - 1)) // tile.rows
     share = (tiles + (4 * width // (1 if coding.rounds_left else coding.planes) - 1)) // tiles
-    with kernel.loop(0, coding.words, words) as word:
-        count = (coding.words - word).at_most(words)
+    with _slices(kernel, coding, tile, words, sums, tiles) as (word, count, adds):
         kernel.call(decoder, count, columns, word, turned, panel, entries, *arrays)
         following = (arrays[0] + (word + coding.words) * width).view("int8")
         if coding.rounds_left:
@@ -146,7 +148,7 @@ def _multiply_panel(
             with kernel.loop(0, tiles) as index:
                 row, ahead = top + index * tile.rows, (following + index * share * count, share)
                 start, out = kernel.element(left.load, [row]) + word, sums + (row - top) * width
-                kernel.call(function, bottom - row, count, word, start, panel, entries, out, *ahead)
+                kernel.call(function, bottom - row, count, adds, start, panel, entries, out, *ahead)
         else:
             with row_tiles(kernel, top, bottom, tile.rows) as (index, row, taken):
                 piece = word * coding.planes, count * coding.planes
@@ -154,3 +156,29 @@ def _multiply_panel(
                 place = sums + (row - top) * width, width
                 ahead = following + index * share * piece[1], share
                 tile.multiply(kernel, taken, coding.depth, operand, panel, place, ahead, piece)
+
+
+@contextmanager
+def _slices(
+    kernel: Kernel, coding: Coding, tile: RegisterTile, words: int, sums: Pointer, tiles: Value
+) -> Iterator[tuple[Value, Value, Value]]:
+    """A loop that gives a slice's first word, its words, and 0 if it is to overwrite the sums.
+
+    A rounded tile adds each run to its sums in float32. Where there are many runs, the sums
+    therefore start anew now and then, and are added up in float64.
+    """
+    stretch = max(LONGEST_RUN * coding.run_words // words, 1) * words
+    if not coding.rounds_left or coding.words <= stretch:
+        with kernel.loop(0, coding.words, words) as word:
+            yield word, (coding.words - word).at_most(words), word
+        return
+    lanes = kernel.cpu.lanes
+    totals = kernel.scratch("float64", (MOST_ROWS + tile.rows) * tile.width)
+    with kernel.loop(0, coding.words, stretch) as first:
+        with kernel.loop(first, (first + stretch).at_most(coding.words), words) as word:
+            yield word, (coding.words - word).at_most(words), word - first
+        with kernel.loop(0, tiles * (tile.rows * tile.width), lanes) as at:
+            total = first.equals(0).select(0, (totals + at).load(lanes))
+            total += (sums + at).load(lanes).cast("float64")
+            (totals + at).store(total)
+            (sums + at).store(total)
