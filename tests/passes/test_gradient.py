@@ -277,3 +277,26 @@ def test_the_example_learns():
     accuracy, step = runpy.run_path(str(ROOT / "examples/training.py"))["train"](steps=300)
     assert accuracy > 0.9
     assert not step.report.fallbacks
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [("float16", 1e-4), ("float32", 1e-30), ("float32", 1e30), ("float64", 1e-200)],
+)
+def test_the_slopes_of_a_product_that_is_out_of_range(dtype, scale):
+    def scattered(x):
+        return relay.scatter_elements(np.ones(1, dtype), np.int64([0, 0, 0]), x, reduction="mul")
+
+    x = np.array([scale, -2 * scale, 3], dtype)
+    a, b, c = x.tolist()
+    cases = {relay.prod: [b * c, a * c, a * b], scattered: [b * c, a * c, a * b]}
+    if dtype != "float64":
+        cases[relay.cumprod] = [1 + b + b * c, a + a * c, a * b]
+    for function, exact in cases.items():
+        derived = xrelay.gradient(
+            relay.trace(lambda x, f=function: f(x), x=relay.tensor((3,), dtype))
+        )
+        with np.errstate(over="ignore"):
+            exact = np.array(exact, dtype)
+        tolerance = max(4 * np.finfo(dtype).eps, 1e-12)
+        np.testing.assert_allclose(xrelay.interpret(derived, x)[1], exact, rtol=tolerance)

@@ -1,7 +1,8 @@
 """Rules for reductions, running sums and products, and softmax."""
 
+import sys
 from collections.abc import Callable, Sequence
-from operator import sub, truediv
+from operator import mul, sub, truediv
 
 from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Term
@@ -21,25 +22,39 @@ def _with_axes(spec: ops.Reduction, reduced: Term, data: Term) -> Term:
     return reduced if spec.keepdims else reduced.reshape(_reduced(ops.Sum, spec, data).shape)
 
 
+def _is_normal(x: Term) -> Term:
+    return x.relay.logical_and(abs(x) >= sys.float_info.min, x.relay.isfinite(x))
+
+
 def product_slopes(factors: Sequence[Term], combine: Callable[..., Sequence[Term]]) -> list[Term]:
     """For each factor, the product of the others that share its result.
 
     `combine(how, *tensors)` takes "add" or "mul" over the elements that share a result, and gives
     each of them that total. A lone zero among the others stays a factor, for a second gradient.
     """
-    relay = factors[0].relay
+    relay, dtype = factors[0].relay, factors[0].dtype
+    factors = [x.astype("float64") for x in factors]  # the whole product may be out of range
     marks = [relay.equal(x, 0) for x in factors]
     counts = [mark.astype("int32") for mark in marks]
     zeros = [relay.where(mark, x, 0) for mark, x in zip(marks, factors)]
     rests = [relay.where(mark, 1, x) for mark, x in zip(marks, factors)]
     other_counts, other_zeros = (map(sub, combine("add", *own), own) for own in (counts, zeros))
-    products = map(truediv, combine("mul", *rests), rests)
+    totals = combine("mul", *rests)
+    products = list(map(truediv, totals, rests))
+    if dtype == "float64":  # nothing is wider
+        logs = [relay.log(abs(x)) for x in rests]
+        others = map(sub, combine("add", *logs), logs)
+        signs = map(mul, combine("mul", *map(relay.sign, rests)), map(relay.sign, rests))
+        products = [
+            relay.where(_is_normal(total), product, sign * relay.exp(log))
+            for total, product, sign, log in zip(totals, products, signs, others)
+        ]
     return [
         relay.where(
             relay.equal(count, 0),
             product,
             zero * relay.where(relay.logical_and(count < 2, relay.isfinite(product)), product, 0),
-        )
+        ).astype(dtype)
         for count, zero, product in zip(other_counts, other_zeros, products)
     ]
 
@@ -92,7 +107,9 @@ def _cumprod(spec: Cumprod, relay: RuleOps, grad: Term, result: Term, data: Term
 
     The slope of the second zero is 0, but a second gradient needs its factors.
     """
-    x = data.reshape(result.shape).astype(result.dtype)
+    x = data.reshape(result.shape).astype(result.dtype).astype("float64")
+    spec, grad = spec.replace(dtype=""), grad.astype("float64")
+    result = relay.apply(spec, x)  # again, since it may be out of the narrower range
     is_zero = relay.equal(x, 0)
     zeros = relay.cumsum(is_zero.astype("int32"), spec.axis, reverse=spec.reverse)
     slopes = _summed_back(spec, grad * result) / relay.where(is_zero, 1, x)
