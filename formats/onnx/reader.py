@@ -79,6 +79,8 @@ def _convert(
         scope.values[each.name] = flipped(scope.builder, argument)
     scope.convert_all(graph.node, outputs)
     functions.finish_function(main, [_output(scope, name) for name in outputs])
+    for name in raw:
+        scope.find(name)  # an initializer that no node reads is checked too
     erase_unread(model.constants)
     copy_remnants(model.module)
     read_states(proto, main)

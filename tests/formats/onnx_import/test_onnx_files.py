@@ -295,3 +295,12 @@ def test_model_and_data_may_be_links_into_one_folder(tmp_path):
     (blobs / "2").symlink_to(tmp_path / "2")
     with pytest.raises(xrelay.Error, match="outside"):
         xrelay.load(snapshot / "m.onnx")
+
+
+def test_a_damaged_initializer_that_nothing_reads_is_refused(tmp_path):
+    source = dense_model(floats(64, 64))
+    source.graph.initializer.append(numpy_helper.from_array(floats(64, 64), "unread"))
+    source.graph.initializer[-1].dims[0] = 65
+    (tmp_path / "model.onnx").write_bytes(source.SerializeToString())
+    with pytest.raises(xrelay.Error, match=r"tensor 'unread': .* needs 16640 bytes, got 16384"):
+        xrelay.load(tmp_path / "model.onnx")
