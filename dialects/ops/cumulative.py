@@ -42,7 +42,7 @@ class Cumulative(OpDef):
         axis = dims.evaluate(self.axis or 0, {})
         rows = np.moveaxis(data.reshape(-1) if self.axis is None else data, axis, 0)
         step = -1 if self.reverse else 1
-        rows = sums.summable(rows, len(rows)) if self.combine is np.add else rows
+        rows = sums.summable(rows, len(rows)) if self.combine is np.add else sums.multipliable(rows)
         totals = self.combine.accumulate(rows[::step], 0)
         if self.exclusive:
             totals = np.roll(totals, 1, 0)

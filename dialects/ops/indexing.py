@@ -16,6 +16,7 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops.movement import check_indices
+from xrelay.dialects.ops.sums import summable
 
 Index = tuple[Array, ...]
 Combination = Literal["update", "add", "mul", "min", "max", "mean"]
@@ -33,8 +34,9 @@ def _scatter(data: Array, index: Index, updates: Array, how: Combination) -> Arr
         result[(*index, ...)] = updates
         return result
     if how != "mean":
-        result = widen(data).copy()
-        _COMBINE[how].at(result, index, widen(updates))
+        is_rounded = how in ("add", "mul")
+        result = (summable(data, updates.size) if is_rounded else widen(data)).copy()
+        _COMBINE[how].at(result, index, updates.astype(result.dtype, copy=False))
         return result
     counts = np.ones(data.shape, np.int64)
     np.add.at(counts, index, 1)

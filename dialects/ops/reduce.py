@@ -79,7 +79,7 @@ class Prod(Reduction, name="prod"):
     """The product along `axis`."""
 
     def compute(self, data: Array) -> Array:
-        return widen(data).prod(self.axes(data.ndim), keepdims=self.keepdims)
+        return sums.multipliable(data).prod(self.axes(data.ndim), keepdims=self.keepdims)
 
     def track(self, *operands: Array) -> Array:
         return operands[0].prod(self.axes(operands[0].ndim), keepdims=self.keepdims)

@@ -21,6 +21,12 @@ def summable(array: Array, terms: int) -> Array:
     return array.astype(np.float64) if array.dtype == np.float32 and terms > LONGEST_RUN else array
 
 
+def multipliable(array: Array) -> Array:
+    """The array in a dtype in which a running product neither drifts nor leaves the range early."""
+    array = widen(array)
+    return array.astype(np.float64) if array.dtype == np.float32 else array
+
+
 def total(array: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     """numpy sums in pairs only along an axis that is contiguous."""
     array = widen(array)

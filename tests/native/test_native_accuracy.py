@@ -113,3 +113,33 @@ def test_softmax_and_attention_over_a_long_sequence():
         np.testing.assert_allclose(weights, exact, rtol=2e-5)
         np.testing.assert_allclose(mixed, np.full_like(mixed, (exact * v)[..., 0].sum()), rtol=2e-5)
         np.testing.assert_allclose(logs, scipy.special.log_softmax(v.astype(float), 2), rtol=2e-6)
+
+
+@pytest.mark.parametrize("rows", [2, 3 * K])
+def test_many_updates_of_one_place(rows):
+    def program(data, at, x):
+        along = relay.broadcast_to(relay.expand_dims(at, 1), (K, 4))
+        return (
+            relay.scatter_nd(data, relay.expand_dims(at, 0), x, "add"),
+            relay.scatter_elements(data, along, x, reduction="add"),
+        )
+
+    x, exact = long_terms(K).T.copy(), np.ones((rows, 4))
+    exact[1] += x.sum(0, float)
+    for run in engines(trace(program, (rows, 4), ((K,), "int64"), x.shape)):
+        for found in run(ones(rows, 4), np.ones(K, np.int64), x):
+            np.testing.assert_allclose(found, exact, rtol=2e-5)
+
+
+def test_long_running_products():
+    def program(x):
+        first = relay.cast(x < 0, "int32")
+        scattered = relay.scatter_elements(ones(1), first, x, reduction="mul")
+        return relay.cumprod(x), relay.prod(x), scattered
+
+    x = np.full(K * 16, 1 + 2.0**-23, np.float32)
+    x[0] = 1.4
+    exact = x.astype(float).cumprod()
+    for run in engines(trace(program, ("n",))):
+        for found, expected in zip(run(x), (exact, exact[-1], exact[-1])):
+            np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -20,13 +20,14 @@ from xrelay.dialects.ops.indexing import (
 from xrelay.dialects.ops.movement import Take
 from xrelay.targets.native.kernels.block_weights.codes import BlockWeights
 from xrelay.targets.native.kernels.indexing.scatters import scatter
+from xrelay.targets.native.kernels.reductions.sums import needs_runs
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Index, Literal, Load
 from xrelay.targets.native.ops.block_weights import decoded_rows
 from xrelay.targets.native.ops.elementwise import floor_mod, function_of
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype, result_shape
-from xrelay.targets.native.tensors import Assignment, Tensor, apply
+from xrelay.targets.native.tensors import Assignment, Tensor, apply, typical
 
 _OUTSIDE = "index {0} is out of range for an axis of size {1}"
 
@@ -161,10 +162,27 @@ def _unusual_scatter(op: TensorOp) -> str | None:
 
 @lowers(ScatterElements, ScatterNd, refuse=_unusual_scatter)
 def _scatter(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    result = plan.copy(data)
-    places = _named_elements(plan, op, result, indices)
-    updates = updates.resized(places.shape)
-    if (how := _combination(op)) != "update":
-        updates = function_of(_COMBINATIONS[how], places, updates)
-    scatter(plan, Assignment.of(updates, places))
-    return result
+    how, dtype = _combination(op), data.dtype
+    is_long = how in ("add", "mul") and needs_runs(dtype, _most_for_one_place(op, indices))
+    widens_all = is_long and typical(data.size) <= 2 * typical(updates.size)
+    result = plan.copy(data.cast("float64") if widens_all else data)
+    totals = places = _named_elements(plan, op, result, indices)
+    if is_long and not widens_all:  # only the elements that change are widened
+        wide = plan.allocate(data.shape, "float64").load.buffer
+        totals = Tensor.of(places.shape, Load.of(wide, *places.load.args))
+        scatter(plan, Assignment.of(places.cast("float64"), totals))
+    updates = updates.resized(places.shape).cast(totals.dtype)
+    if how != "update":
+        updates = function_of(_COMBINATIONS[how], totals, updates)
+    scatter(plan, Assignment.of(updates, totals))
+    if totals is not places:
+        scatter(plan, Assignment.of(totals.cast(dtype), places))
+    return result.cast(dtype)
+
+
+def _most_for_one_place(op: TensorOp, indices: Tensor) -> Dim:
+    """How many of a scatter's updates can meet."""
+    if isinstance(op.spec, AlongAxis):
+        return indices.shape[op.spec.axis]
+    index_axis = op.spec_as(ByCoordinates).index_axis % indices.rank
+    return dims.product(replace_dims(indices.shape, index_axis))

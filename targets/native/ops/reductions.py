@@ -103,11 +103,17 @@ def mean(plan: Plan, data: Tensor, axes: Sequence[int]) -> Tensor:
     return folded(plan, data, axes, SUM) / dims.product(data.shape[axis] for axis in axes)
 
 
+def _multipliable(data: Tensor, fold: Fold) -> Tensor:
+    """In float32, a running product would drift, and might leave the range on its way."""
+    return data.cast("float64") if fold is PRODUCT and data.dtype == "float32" else data
+
+
 @lowers(*_FOLDS)
 def _reduce(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     spec = op.spec_as(ops.Reduction)
     fold = _FOLDS[op.definition](data.dtype)
-    return folded(plan, data, spec.axes(data.rank), fold).reshape(result_shape(op))
+    total = folded(plan, _multipliable(data, fold), spec.axes(data.rank), fold)
+    return total.cast(data.dtype).reshape(result_shape(op))
 
 
 @lowers(ops.Mean)
@@ -151,7 +157,8 @@ def _cumulative(plan: Plan, op: TensorOp, data: Tensor) -> Tensor:
     data = plan.reshape(data.cast(result_dtype(op)), result_shape(op))
     fold = SUM if op.definition is cumulative.Cumsum else PRODUCT
     axis = normalize_axis(spec.axis or 0, data.rank)
-    return scan(plan, data, axis, fold, bool(spec.exclusive), spec.reverse)
+    totals = scan(plan, _multipliable(data, fold), axis, fold, bool(spec.exclusive), spec.reverse)
+    return totals.cast(data.dtype)
 
 
 @lowers(normalization.Softmax, normalization.LogSoftmax)
