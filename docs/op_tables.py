@@ -32,6 +32,7 @@ Every op of the [dialect](dialect.md). The IR and the builder put `relay.` in fr
 - An operand with `?` may be left out, and one with `...` stands for one or more.
 - An attribute is shown with its default, as the IR writes it; one without a default must be given.
   One with `*` may also be a value that comes at run time. `""` and `none` mean that it is not set.
+  The builder [differs](op-semantics.md) in a few defaults.
 - An op that *decomposes* is defined by simpler ops, so a target that takes those takes it too."""
 
 IMPORTED_OPS = """\
