@@ -10,10 +10,10 @@ from xdsl.passes import ModulePass
 
 from xrelay.backend.target import Target
 from xrelay.dialects import functions
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.call import CallOp
 from xrelay.dialects.ir.core import ConstantOp, GuardOp, IfOp, YieldOp
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.ir.xdsl_internals import all_ops, cloned

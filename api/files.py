@@ -8,9 +8,9 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.errors import Error
 from xrelay.dialects.functions import require_module
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.formats.registry import TFLITE, format_of, reader_of, writer_of
 from xrelay.passes.infer_shapes.inputs import Shapes

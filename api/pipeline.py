@@ -11,9 +11,9 @@ from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from xrelay.dialects.dialect import new_context
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.functions import require_module
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.process import nesting_room
 from xrelay.passes import PASS_NAMES, pass_class
 

@@ -8,9 +8,9 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.compiling import preparing_passes
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.errors import Error, describe
 from xrelay.dialects.functions import get_function
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room

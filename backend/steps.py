@@ -22,8 +22,8 @@ from xrelay.dialects.ir.core import ConstantOp, GuardOp
 from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ir.xdsl_internals import body_ops, operands_of
+from xrelay.dialects.locations import node_name
 from xrelay.dialects.ops.normalization import BiasAdd
-from xrelay.dialects.source_names import node_name
 
 _NOT_STEPS = frozenset((ConstantOp, GuardOp))
 

@@ -16,7 +16,7 @@ import numpy as np
 from timing import best_of, print_table
 
 import xrelay
-from xrelay.dialects.cores import available_cores
+from xrelay.runtime.cores import available_cores
 from xrelay.runtime.interpreter import Program
 from xrelay.targets.native.codegen.images import runner_code
 from xrelay.targets.native.kernel import Kernel

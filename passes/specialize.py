@@ -11,8 +11,8 @@ from xdsl.ir import Attribute, SSAValue
 from xrelay.dialects import functions
 from xrelay.dialects.builder import programs
 from xrelay.dialects.builder.graph import Builder
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.errors import Error
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.types import TensorType, TupleType, describe_type, symbols_in
 from xrelay.dialects.language import DataType, UnsizedType
 from xrelay.dialects.language.data import definition_of

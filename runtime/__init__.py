@@ -1,1 +1,1 @@
-"""The numpy interpreter."""
+"""The numpy interpreter, and the cores and threads that the layers above work with."""

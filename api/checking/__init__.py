@@ -24,8 +24,8 @@ from xrelay.checking.regions import Finding, RegionCheck
 from xrelay.checking.rounding import has_quantizers, integers_in, run_rounding_like
 from xrelay.compiling import build_options, copy_for, preparing_passes
 from xrelay.dialects import functions
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.errors import Error, describe
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify
 from xrelay.dialects.process import nesting_room

@@ -11,11 +11,11 @@ from xrelay.comparing.deviation import Deviation
 from xrelay.comparing.layers import Layer, Model, is_product, recoded
 from xrelay.comparing.pairing import Pair, pair_layers, run_on_reference, stems
 from xrelay.comparing.report import Comparison, LayerError
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.dtypes import Array, dtype_name
 from xrelay.dialects.errors import Error, short_name
+from xrelay.dialects.ir.dropped_weights import making_weights
+from xrelay.dialects.locations import node_name
 from xrelay.dialects.process import nesting_room
-from xrelay.dialects.source_names import node_name
 from xrelay.runtime.samples import sample_inputs
 
 Inputs = Mapping[str, Any]

@@ -28,10 +28,10 @@ from xrelay.dialects.errors import short_name
 from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
+from xrelay.dialects.locations import node_name
 from xrelay.dialects.ops.convolution import Convolving
 from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
-from xrelay.dialects.source_names import node_name
 from xrelay.dialects.state import own_output_names
 from xrelay.passes.inline import Inline
 from xrelay.passes.legalize.offer import Offer

@@ -20,8 +20,8 @@ from xrelay.comparing.layers import Layer, Model, is_product
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.graphs import strong_components
 from xrelay.dialects.ir.tensor_op import spec_of
+from xrelay.dialects.locations import node_name
 from xrelay.dialects.ops.reshape import Reshaping
-from xrelay.dialects.source_names import node_name
 
 _ALIKE, _CLOSE = 10.0, 20.0
 """In dB. Values that are alike pair if their names or their ops agree, and close ones always."""

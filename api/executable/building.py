@@ -13,7 +13,7 @@ from xrelay.backend.region import TargetRegion
 from xrelay.backend.region_calls import RegionHeader, RegionKernel
 from xrelay.backend.target import Target
 from xrelay.dialects import functions
-from xrelay.dialects.dropped_weights import making_weights
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.types import TensorType, describe_types
 from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.dialects.state import own_output_names

@@ -109,7 +109,7 @@ class _Targets:
 
 
 def _parse(text: bytes, weights: Mapping[str, Array]) -> ModuleOp:
-    from xrelay.dialects.dropped_weights import making_weights
+    from xrelay.dialects.ir.dropped_weights import making_weights
     from xrelay.dialects.process import paused_collector
     from xrelay.formats.ir.text import parse_ir
     from xrelay.plugins import with_plugins

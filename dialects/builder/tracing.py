@@ -20,10 +20,10 @@ from xrelay.dialects.builder.type_specs import resolve_type
 from xrelay.dialects.calling import Operators, as_array, split_arguments, with_number_dtypes
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.dropped_weights import making_weights
 from xrelay.dialects.dtypes import dtype_name, numpy_dtype
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.call import Instance, require_count
+from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.types import (
     TensorType,
     TupleType,

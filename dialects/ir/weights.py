@@ -14,8 +14,8 @@ from xdsl.ir import Data
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from xrelay.dialects.dropped_weights import count_weights
 from xrelay.dialects.dtypes import FLOAT, INTEGER, Array, dtype_name, numpy_dtype
+from xrelay.dialects.ir.dropped_weights import count_weights
 from xrelay.dialects.ir.syntax import format_literal, parse_literal
 from xrelay.dialects.ir.types import TensorType, format_shape_and_dtype, parse_shape_and_dtype
 from xrelay.dialects.ir.weights_file import WeightsFile, digest, named_weights_file

@@ -25,6 +25,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.pattern_rewriter import PatternRewriteWalker
 
 Op = TypeVar("Op", bound=Operation)
+Attr = TypeVar("Attr", bound=Attribute)
 
 _NOT_NESTED = ArrayAttr[StringAttr](())
 _NO_VALUES: Any = SSAValues(())
@@ -110,17 +111,22 @@ def _use(op: Operation, operands: Sequence[SSAValue]) -> None:
     op._operands, op._operand_uses = SSAValues(operands) if operands else _NO_VALUES, tuple(uses)
 
 
+def new_attribute(kind: type[Attr], **fields: object) -> Attr:
+    """Every op gets a location, and xDSL's check of each would take a tenth of a model's load."""
+    attribute = object.__new__(kind)
+    vars(attribute).update(fields)
+    return attribute
+
+
 def new_string(text: str) -> StringAttr:
-    attribute = StringAttr.__new__(StringAttr)
+    attribute = object.__new__(StringAttr)
     object.__setattr__(attribute, "data", text)
     return attribute
 
 
 def new_reference(name: str) -> SymbolRefAttr:
-    reference = SymbolRefAttr.__new__(SymbolRefAttr)
-    object.__setattr__(reference, "root_reference", new_string(name))
-    object.__setattr__(reference, "nested_references", _NOT_NESTED)
-    return reference
+    root = new_string(name)
+    return new_attribute(SymbolRefAttr, root_reference=root, nested_references=_NOT_NESTED)
 
 
 def ops_of(block: Block) -> list[Operation]:

@@ -23,9 +23,8 @@ from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error, describe_location
 from xrelay.dialects.ir.weights import WeightsAttr
-from xrelay.dialects.locations import node_location
+from xrelay.dialects.locations import name_results, node_location
 from xrelay.dialects.process import DEEPEST_NESTING
-from xrelay.dialects.source_names import name_results
 from xrelay.formats.importing import MALFORMED
 from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
 from xrelay.formats.onnx.containers import Items, RanksDiffer, form_of

@@ -17,10 +17,10 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
-from xrelay.dialects.crew import Crew
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.formats.onnx.memory import Blocks
+from xrelay.runtime.crew import Crew
 
 RawData: TypeAlias = dict[str, Callable[[], Array]]
 """For the initializers whose bytes were taken out of the message, what waits for those."""

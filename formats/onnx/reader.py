@@ -14,7 +14,6 @@ from xrelay.dialects import functions
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.builder.prelude import add_types
 from xrelay.dialects.errors import Error
-from xrelay.dialects.remnants import copy_remnants
 from xrelay.formats.importing import MALFORMED, bind_params, erase_unread, start_main
 from xrelay.formats.importing.inputs import Shapes
 from xrelay.formats.onnx.containers import flipped, is_zip_map, materialize
@@ -25,6 +24,7 @@ from xrelay.formats.onnx.node_order import check_expansion, check_supported, ops
 from xrelay.formats.onnx.states import read_states
 from xrelay.formats.onnx.tensors import TensorReader
 from xrelay.passes.infer_shapes import refine_inputs
+from xrelay.passes.remnants import copy_remnants
 from xrelay.runtime.arguments import TWO_SIZES
 
 

@@ -16,7 +16,7 @@ from xrelay.dialects.errors import short_name
 from xrelay.dialects.ir.call import CallOp
 from xrelay.dialects.ir.core import ConstantOp, GuardOp, IfOp
 from xrelay.dialects.ir.types import TensorType, describe_type
-from xrelay.dialects.source_names import node_name, result_name
+from xrelay.dialects.locations import node_name, result_name
 
 LINE_WIDTH = 56
 

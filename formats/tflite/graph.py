@@ -9,8 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.errors import Error, describe_location
 from xrelay.dialects.ir.weights import WeightsAttr
-from xrelay.dialects.locations import node_location
-from xrelay.dialects.source_names import name_results
+from xrelay.dialects.locations import name_results, node_location
 from xrelay.formats.importing import MALFORMED
 from xrelay.formats.tflite import converters  # noqa: F401  (registers them)
 from xrelay.formats.tflite.converters.elementwise import activate, fused_activation

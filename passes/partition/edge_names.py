@@ -15,7 +15,7 @@ from xrelay.dialects import functions
 from xrelay.dialects.functions import INPUTS, OUTPUTS
 from xrelay.dialects.ir.call import CallOp
 from xrelay.dialects.ir.xdsl_internals import ops_of
-from xrelay.dialects.source_names import node_name, result_name
+from xrelay.dialects.locations import node_name, result_name
 
 
 def name_edges(function: FuncOp, rewriter: PatternRewriter) -> None:

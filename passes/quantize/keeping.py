@@ -9,10 +9,10 @@ from xrelay.analysis.quantized import sole_reader
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.graphs import postorder
 from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
+from xrelay.dialects.locations import node_name
 from xrelay.dialects.ops import all_definitions
 from xrelay.dialects.ops.movement import Concatenate
 from xrelay.dialects.ops.normalization import BatchNorm, BiasAdd
-from xrelay.dialects.source_names import node_name
 from xrelay.passes.quantize.placement import Placement, activations
 from xrelay.passes.quantize.ranges import Histogram
 

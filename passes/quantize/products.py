@@ -16,14 +16,13 @@ from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType, tensor_type
 from xrelay.dialects.ir.weights import WeightsAttr
-from xrelay.dialects.locations import node_location
+from xrelay.dialects.locations import node_location, node_name
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.elementwise import Add
 from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.dialects.ops.transposed_convolution import TransposedConvolution
 from xrelay.dialects.ops.windows import inverse, window_taps
-from xrelay.dialects.source_names import node_name
 
 MULTIPLYING = (Convolution, TransposedConvolution, MatrixProduct)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.builder.driver import sweep_once
-from xrelay.dialects.remnants import copy_remnants
+from xrelay.passes.remnants import copy_remnants
 from xrelay.passes.rewriting import RelayPass, RuleSet, rewrite_to_fixpoint
 from xrelay.passes.simplify import (
     algebra,

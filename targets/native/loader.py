@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xrelay.dialects.cores import available_cores
 from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error
+from xrelay.runtime.cores import available_cores
 from xrelay.targets.native.run.image import SIZING, Image
 from xrelay.targets.native.run.machine_code import MappedCode
 from xrelay.targets.native.run.memory import Stacks, address_of, aligned_block

@@ -7,10 +7,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.backend.region import TargetRegion
 from xrelay.dialects import functions
-from xrelay.dialects.crew import Crew
 from xrelay.dialects.dtypes import Array
 from xrelay.passes.recognize import Recognize
 from xrelay.passes.use_integer_products import UseIntegerProducts
+from xrelay.runtime.crew import Crew
 from xrelay.targets.native.codegen.images import image_of, start_runner
 from xrelay.targets.native.decided import decompose_binders
 from xrelay.targets.native.dialect import PlanOp

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.crew import Crew
 from xrelay.dialects.dtypes import Array, numpy_dtype
+from xrelay.runtime.crew import Crew
 from xrelay.targets.native.kernel import Address
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan

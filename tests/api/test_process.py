@@ -93,9 +93,9 @@ def weights(module):
 @pytest.fixture
 def no_collector(monkeypatch):
     """With a threshold that one small model passes."""
-    monkeypatch.setattr("xrelay.dialects.dropped_weights._WORTH_COLLECTING", 2**13)
-    monkeypatch.setattr("xrelay.dialects.dropped_weights._survivors", [])
-    monkeypatch.setattr("xrelay.dialects.dropped_weights._recent", defaultdict(list))
+    monkeypatch.setattr("xrelay.dialects.ir.dropped_weights._WORTH_COLLECTING", 2**13)
+    monkeypatch.setattr("xrelay.dialects.ir.dropped_weights._survivors", [])
+    monkeypatch.setattr("xrelay.dialects.ir.dropped_weights._recent", defaultdict(list))
     with paused_collector():
         yield
 

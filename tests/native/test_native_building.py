@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import pytest
 
-from xrelay.dialects import crew as crews
-from xrelay.dialects.crew import Crew
+from xrelay.runtime import crew as crews
+from xrelay.runtime.crew import Crew
 from xrelay.targets.native.llvm import jit
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import named_cpu

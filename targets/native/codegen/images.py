@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.crew import Crew
 from xrelay.dialects.ir.weights import raw_bytes
+from xrelay.runtime.crew import Crew
 from xrelay.targets.native.codegen.runner import runner_functions
 from xrelay.targets.native.codegen.tables import Table
 from xrelay.targets.native.dialect import FunctionOp, InputOp, OutputOp, PlanOp

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from xrelay.dialects.cores import system_text
 from xrelay.dialects.errors import Error, suggestion
+from xrelay.runtime.cores import system_text
 from xrelay.targets.native.run.processor import architecture_of
 
 CPU_VARIABLE = "XRELAY_CPU"

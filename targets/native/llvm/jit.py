@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from hashlib import sha256
 from typing import NamedTuple
 
-from xrelay.dialects.crew import Crew
+from xrelay.runtime.crew import Crew
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Machine
 from xrelay.targets.native.llvm.library import binding, translate

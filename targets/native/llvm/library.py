@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from xrelay.dialects.crew import MOST_THREADS, thread_number
+from xrelay.runtime.crew import MOST_THREADS, thread_number
 from xrelay.targets.native.llvm.cpu import Machine
 from xrelay.targets.native.run.processor import architecture_of
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
-from xrelay.dialects.cores import available_cores
 from xrelay.dialects.process import short_turns
+from xrelay.runtime.cores import available_cores
 
 Result = TypeVar("Result")
 _Job: TypeAlias = tuple[Callable[..., Any], tuple[Hashable, ...]]
