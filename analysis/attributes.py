@@ -64,15 +64,14 @@ def implied_attributes(op: TensorOp) -> dict[str, Any]:
     letters = spatial_letters(spec.spatial_rank)
     if isinstance(spec, Convolving):
         transposed = isinstance(spec, TransposedConvolution)
-        channels = "IO" if transposed else "OI"
         position = [operand.name for operand in spec.operands].index("weight")
-        shapes = list(map(permute, (shapes[0], shapes[position]), spec.permutations(channels)))
+        shapes = list(map(permute, (shapes[0], shapes[position]), spec.permutations()))
         weight, layout = shapes[1], spec.data_layout or f"NC{letters}"
         found |= {
             "kernel_size": found.get("kernel_size", weight[2:]),
             "channels": weight[1] * spec.groups if transposed else weight[0],
             "data_layout": layout,
-            "kernel_layout": spec.kernel_layout or channels + letters,
+            "kernel_layout": spec.kernel_layout or spec.kernel_letters + letters,
             "out_layout": spec.out_layout or layout,
         }
     elif isinstance(spec, Pool):

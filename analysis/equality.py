@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.traits import is_side_effect_free
@@ -111,7 +111,9 @@ class _Listing:
             return value if target is None else self._index(target)
         if isinstance(value, LiteralAttr) and self._locals:
             return LiteralAttr(substitute_literal(value.data, self._locals))
-        return value
+        if isinstance(value, DictionaryAttr):  # the type arguments of a call
+            return {name: self._property(op, each) for name, each in value.data.items()}
+        return substitute_type(value, self._locals)
 
     def _define(self, values: Iterable[OpResult | BlockArgument]) -> None:
         for value in values:

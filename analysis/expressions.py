@@ -20,7 +20,7 @@ from xrelay.analysis.attributes import function_attributes
 from xrelay.analysis.relay_names import Name, add_relay_name, relay_name
 from xrelay.analysis.relay_views import Attrs, CheckedType, Data
 from xrelay.dialects.builder import tracing
-from xrelay.dialects.dtypes import numpy_dtype
+from xrelay.dialects.dtypes import zero_of
 from xrelay.dialects.functions import is_outlined, returned
 from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.call import CallOp
@@ -322,7 +322,7 @@ def relay_args(op: Operation) -> list[Any]:
         return list(map(expression, values[isinstance(op, ApplyOp) :]))
     args = [expression(x) if isinstance(x, SSAValue) else Tuple(x) for x in relay_operands(op)]
     if op.definition is Pad and len(args) == 1:
-        zero = np.zeros((), numpy_dtype(tensor_type(op.inputs[0]).dtype))
+        zero = zero_of(tensor_type(op.inputs[0]).dtype)
         args.append(expression(ConstantOp.of(zero).results[0]))
     return args
 

@@ -200,10 +200,8 @@ def counts_padding(op: TensorOp) -> bool:
 
 def output_axis(op: TensorOp) -> int | None:
     """For a convolution or matrix product, the axis of its weight that has the output channels."""
-    if isinstance(spec := op.spec, Convolution | QuantizedConvolution):
-        return spec.permutations()[1][0]
-    if isinstance(spec, TransposedConvolution):
-        return spec.permutations("IO")[1][1]
+    if isinstance(spec := op.spec, Convolution | QuantizedConvolution | TransposedConvolution):
+        return spec.permutations()[1][spec.kernel_letters.index("O")]
     if isinstance(spec, MatrixProduct | QuantizedMatmul):
         is_swapped = isinstance(spec, MatrixProduct) and spec.transposes[1]
         return max(tensor_type(op.inputs[1]).rank - 1 - is_swapped, 0)

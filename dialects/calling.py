@@ -1,6 +1,7 @@
 """How Python code names an op and passes its arguments, in the builder and in decompositions."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,10 @@ from xrelay.dialects.dtypes import FLOAT, scalar_array
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ops import all_definitions, get_definition
 
-_RESIZES = [f"image.resize{rank}d" for rank in (1, 2, 3)]
+RESIZE_NAMES = {rank + 2: f"image.resize{rank}d" for rank in (1, 2, 3)}
+"""Relay's names for `image.resize`, by the rank of the image."""
+_RESIZES = RESIZE_NAMES.values()
+_PYTHON_DTYPES = {"b": "bool", "i": "int32", "u": "int32", "f": "float32"}
 _POOLS = [f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)]
 _PYTHON_DEFAULTS: dict[str, dict[str, Any]] = {
     "full": {"shape": ()},
@@ -40,6 +44,7 @@ _CONVOLUTION = (
     *("data", "weight", "strides", "padding", "dilation", "groups", "channels", "kernel_size"),
     *("data_layout", "kernel_layout", "out_layout"),
 )
+_REGION_POOL = ("data", "rois", "pooled_size", "spatial_scale")
 _PYTHON_ORDERS = {
     "gather": ("data", "axis", "indices"),
     "nn.pad": ("data", "pad_width", "pad_value", "pad_mode"),
@@ -49,15 +54,7 @@ _PYTHON_ORDERS = {
     "variance": ("data", "axis", "keepdims", "exclude", "unbiased"),
     "strided_slice": ("data", "begin", "end", "strides", "axes", "slice_mode"),
     "nn.matmul": ("data", "weight", "units", "out_dtype", "transpose_a", "transpose_b"),
-    "vision.roi_align": (
-        "data",
-        "rois",
-        "pooled_size",
-        "spatial_scale",
-        "sample_ratio",
-        "layout",
-        "mode",
-    ),
+    "vision.roi_align": (*_REGION_POOL, "sample_ratio", "layout", "mode"),
     **dict.fromkeys(_POOLS, _POOL),
     **dict.fromkeys(_RESIZES, _RESIZE),
     **{f"nn.conv{n}d": (*_CONVOLUTION, "out_dtype") for n in (1, 2, 3)},
@@ -70,32 +67,32 @@ def split_arguments(
     definition: type[OpDef], args: Sequence[Any], named: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """A call's operands and attributes. By position, the operands come first."""
-    if definition.name == "arange" and len(args) == 1 and "stop" not in named:
+    name = definition.name
+    if name == "arange" and len(args) == 1 and "stop" not in named:
         args = (0, *args)
-    if (order := _PYTHON_ORDERS.get(definition.name)) and len(args) <= len(order):
-        args, named = (), {**dict(zip(order, args)), **named}
-    declared = definition.operands
-    operands, rest = list(args[: len(declared)]), args[len(declared) :]
-    attributes = dict(_PYTHON_DEFAULTS.get(definition.name, {}))
-    defaults = {each.name: attributes.pop(each.name, None) for each in declared}
-    for name in (each.name for each in declared[len(operands) :]):
-        if name in named or defaults[name] is not None:
-            operands.append(named.pop(name, defaults[name]))
-    if declared and declared[-1].variadic and operands and isinstance(operands[-1], tuple | list):
+    declared = [each.name for each in definition.operands]
+    order = _PYTHON_ORDERS.get(name, ())
+    if len(args) > len(order):
+        order = (*declared, *definition.positional)
+    if len(args) > len(order):
+        raise Error(f"{name}: too many arguments")
+    if twice := named.keys() & order[: len(args)]:
+        raise Error(f"{name}: '{min(twice)}' is given twice")
+    attributes = {**_PYTHON_DEFAULTS.get(name, {}), **dict(zip(order, args)), **named}
+    operands = [attributes.pop(each, None) for each in declared]
+    while operands and operands[-1] is None:
+        operands.pop()
+    if missing := [each for each, given in zip(declared, operands) if given is None]:
+        raise Error(f"{name}: needs the operand '{missing[0]}'")
+    if operands and definition.operands[-1].variadic and isinstance(operands[-1], tuple | list):
         operands += operands.pop()
-    if len(rest) > len(definition.positional):
-        raise Error(f"{definition.name}: too many arguments")
-    attributes = {**attributes, **dict(zip(definition.positional, rest)), **named}
-    if definition.name in ("cumsum", "cumprod", *_RESIZES):
-        attributes = {name: value for name, value in attributes.items() if value is not None}
-    if definition.name == "unique" and "is_sorted" in attributes:
+    if name in ("cumsum", "cumprod") or name in _RESIZES:
+        attributes = {key: value for key, value in attributes.items() if value is not None}
+    if name == "unique" and "is_sorted" in attributes:
         attributes["sorted"] = attributes.pop("is_sorted")
-    if definition.name == "matrix_set_diag":
+    if name == "matrix_set_diag":
         _spell_out_band(attributes)
-    if "_pool" in definition.name and attributes.get("out_layout") in (
-        "",
-        attributes.get("layout"),
-    ):
+    if "_pool" in name and attributes.get("out_layout") in ("", attributes.get("layout")):
         attributes.pop("out_layout", None)
     return operands, attributes
 
@@ -116,24 +113,23 @@ def _spell_out_band(attributes: dict[str, Any]) -> None:
 def with_number_dtypes(
     definition: type[OpDef], operands: Sequence[Any], dtypes: Iterable[str]
 ) -> Iterator[tuple[Any, str | None]]:
-    """Each given operand, with the dtype that it takes as a Python number beside `dtypes`."""
+    """Each operand, with the dtype that it takes as a Python number beside `dtypes`."""
     like, declared = next((dtype for dtype in dtypes if dtype != "bool"), None), definition.operands
     for index, operand in enumerate(operands):
-        if operand is not None:
-            own = declared[min(index, len(declared) - 1)]
-            stays_float = own.optional and not own.like and isinstance(operand, float)
-            fits = like in own.dtypes and (like in FLOAT or not stays_float)
-            yield operand, like if fits else None
+        own = declared[min(index, len(declared) - 1)]
+        stays_float = own.optional and not own.like and isinstance(operand, float)
+        fits = like in own.dtypes and (like in FLOAT or not stays_float)
+        yield operand, like if fits else None
 
 
 def as_array(operand: Any, like: str | None = None) -> Any:
     """Python numbers take the dtype `like`, or else int32 or float32, as in Relay."""
     if isinstance(operand, np.ndarray | np.generic):
         return operand
-    array = np.asarray(operand)
-    if array.dtype.kind not in "bif":
-        raise Error(f"cannot use a {type(operand).__name__} as a tensor")
-    default = {"b": "bool", "i": "int32", "f": "float32"}[array.dtype.kind]
+    try:
+        default = _PYTHON_DTYPES[np.asarray(operand).dtype.kind]
+    except (KeyError, ValueError):
+        raise Error(f"cannot use {reprlib.repr(operand)} as a tensor") from None
     return scalar_array(operand, like or default)
 
 

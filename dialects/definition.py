@@ -117,20 +117,15 @@ class OpDef:
     """A user's op. What it computes is copied, as that may be an array that it keeps."""
 
     def __init_subclass__(cls, name: str | None = None, fusion: Fusion | None = None) -> None:
-        cls.defaults, cls.converters = {}, {}
+        cls.converters = {}
         for base in reversed(cls.__bases__):
-            cls.defaults |= getattr(base, "defaults", {})
             cls.converters |= getattr(base, "converters", {})
         for field, annotation in inspect.get_annotations(cls, eval_str=True).items():
             if typing.get_origin(annotation) is not ClassVar:
                 cls.converters[field] = _converter(annotation)
         cls.defaults = {field: getattr(cls, field, REQUIRED) for field in cls.converters}
         if "positional" not in vars(cls):
-            inherited = cls.positional
-            cls.positional = (
-                *inherited,
-                *(field for field in cls.defaults if field not in inherited),
-            )
+            cls.positional = tuple(dict.fromkeys((*cls.positional, *cls.defaults)))
         if fusion is not None:
             cls.fusion = fusion
         if not vars(cls).keys().isdisjoint(("compute", "decompose")):
@@ -223,12 +218,17 @@ class OpDef:
         return (results if self.fusion <= Fusion.BROADCAST else operands)[0].size
 
     @classmethod
+    def takes_operands(cls, count: int) -> bool:
+        """Whether the op can have so many operands."""
+        if count > len(cls.operands):
+            return any(operand.variadic for operand in cls.operands)
+        return all(operand.optional for operand in cls.operands[count:])
+
+    @classmethod
     def check_operands(cls, given: Sequence[Attribute]) -> None:
         declared = cls.operands
         if len(given) != len(declared):
-            least = sum(not operand.optional for operand in declared)
-            variadic = bool(declared) and declared[-1].variadic
-            if len(given) < least or (len(given) > len(declared) and not variadic):
+            if not cls.takes_operands(len(given)):
                 names = ", ".join(operand.name for operand in declared)
                 raise Error(f"takes the operands ({names}), got {len(given)}")
             declared = declared + declared[-1:] * (len(given) - len(declared))

@@ -93,6 +93,18 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return info.min, info.max
 
 
+def largest_finite(name: str) -> float:
+    """Of a float dtype."""
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(numpy_dtype(name)).max)
+
+
+def zero_of(name: str) -> Array:
+    """The scalar that pads a tensor of this dtype: 0, False or the empty string."""
+    return np.array("" if name == "string" else 0, numpy_dtype(name))
+
+
 def scalar_array(value: Any, dtype: str) -> Array:
     """Python numbers, or nested lists of them, as an array. Only a float dtype may round them."""
     try:

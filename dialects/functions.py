@@ -138,13 +138,9 @@ def callees_first(roots: Iterable[FuncOp]) -> dict[FuncOp, list[FuncOp]]:
     return {function: callees(function) for function in postorder(roots, callees)}
 
 
-def _cache(module: Any) -> dict[str, Any]:
-    """Where a module keeps look-up tables, which a clone does not inherit."""
-    return module.__dict__
-
-
 def _table(module: ModuleOp) -> dict[str, FuncOp]:
-    return _cache(module).setdefault(_TABLE, {})
+    """The module's functions by name, as last seen. A clone does not inherit the table."""
+    return vars(module).setdefault(_TABLE, {})
 
 
 def find_function(module: ModuleOp, name: str) -> FuncOp | None:
@@ -172,7 +168,7 @@ def function_seen_from(op: Operation, name: str) -> FuncOp:
     try:
         while type(module) is not ModuleOp:
             module = module.parent.parent.parent
-        found = _cache(module)[_TABLE][name]
+        found = module.__dict__[_TABLE][name]
         if found.parent.parent.parent is module and name_of(found) == name:
             return found
     except (AttributeError, KeyError):

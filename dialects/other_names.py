@@ -4,13 +4,11 @@ from typing import Any
 
 from xdsl.ir import Operation
 
+from xrelay.dialects.calling import RESIZE_NAMES
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.layouts import layout_like
 from xrelay.dialects.ops.resize import Resize
-
-RESIZE_NAMES = {rank + 2: f"image.resize{rank}d" for rank in (1, 2, 3)}
-"""By the rank of the image."""
 
 
 def own_name(name: str) -> str:

@@ -7,12 +7,11 @@ its parameter's shape, in which a dim that only states have is 0.
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 
 from xrelay.dialects import dims, functions
-from xrelay.dialects.dtypes import numpy_dtype
+from xrelay.dialects.dtypes import zero_of
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.types import TensorType, describe_type
 from xrelay.dialects.ir.weights import WeightsAttr
@@ -86,8 +85,7 @@ def add_states(main: FuncOp, pairs: Mapping[str, str], starts: Sequence[WeightsA
     functions.set_names(main, functions.OUTPUTS, [outputs[index] for index in given])
     functions.update_signature(main)
     dtypes = [getattr(each, "dtype", "bool") for each in block.arg_types[-len(pairs) :]]
-    zeros = [np.array("" if each == "string" else 0, numpy_dtype(each)) for each in dtypes]
-    mark_states(main, [*initial, *(starts or map(WeightsAttr, zeros))])
+    mark_states(main, [*initial, *(starts or (WeightsAttr(zero_of(each)) for each in dtypes))])
     check_states(main)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
-from xrelay.analysis.attributes import function_attributes, implied_attributes
+from xrelay.analysis.attributes import PER_AXIS, function_attributes, implied_attributes
 from xrelay.analysis.expressions import called_function
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.base import RelayOp
@@ -18,7 +18,6 @@ from xrelay.dialects.ops.windows import Windowed
 from xrelay.dialects.other_names import other_attributes
 
 FUSION_KIND = "TOpPattern"
-_PER_AXIS = ("strides", "dilation", "padding", "kernel_size", "pool_size")
 _ABSENT: Any = object()
 
 
@@ -79,7 +78,8 @@ def _plain(expected: Any, found: Any) -> Any:
 def _in_full(op: Operation, name: str, value: Any) -> Any:
     """A window's attribute with an entry for each axis or side, however briefly it was written."""
     spec = op.spec if isinstance(op, TensorOp) else None
-    if isinstance(spec, Windowed) and name in _PER_AXIS and isinstance(value, tuple) and value:
+    is_per_axis = name in PER_AXIS or name == "padding"
+    if isinstance(spec, Windowed) and is_per_axis and isinstance(value, tuple) and value:
         length = spec.spatial_rank * (2 if name == "padding" else 1)
         return value * (length // len(value)) if length % len(value) == 0 else value
     return value

@@ -147,6 +147,8 @@ def _attribute_complaint(wanted: Mapping[str, Any], subject: Subject) -> str | N
 
 
 def _type_complaint(wanted: str, fits: Callable[[Attribute], bool], subject: Subject) -> str | None:
+    if isinstance(subject, Operation) and not subject.results:
+        return f"expected {wanted}, found no value"
     found = (subject.results[0] if isinstance(subject, Operation) else subject).type
     return None if fits(found) else f"expected {wanted}, found {describe_type(found)}"
 
@@ -354,9 +356,9 @@ def pairings(patterns: Sequence[Part], values: Sequence[SSAValue]) -> Iterator[l
             head, rest = list[Goal](zip(patterns[:index], values)), patterns[index + 1 :]
             fixed = sum(not isinstance(each, VariadicPattern) for each in rest)
             latest, earliest = len(values) - fixed, index + pattern.at_least
-            for end in range(
-                latest, (earliest if fixed < len(rest) else max(earliest, latest)) - 1, -1
-            ):
+            if fixed == len(rest):  # no later variadic could take what this one leaves
+                earliest = max(earliest, latest)
+            for end in reversed(range(earliest, latest + 1)):
                 run = [Repeated(pattern.repeated[0], value, True) for value in values[index:end]]
                 yield from ([*head, *run, *tail] for tail in pairings(rest, values[end:]))
             return
@@ -429,11 +431,7 @@ class CallPattern(Pattern):
 
     def complaint(self, subject: Subject) -> str:
         op = op_of(subject)
-        if (
-            op is not None
-            and short_name(op) in (self.op_names() or ())
-            and subject is op.results[0]
-        ):
+        if op and short_name(op) in (self.op_names() or ()) and subject is op.results[0]:
             return f"{describe(op)} has {len(operands_of(op))} operands, unlike {self!r}"
         return f"expected {self.callee!r}, found {describe_subject(subject)}"
 
@@ -464,12 +462,9 @@ def _fits_zero(pattern: Part) -> bool:
 
 
 def _check_operand_count(name: str, count: int) -> None:
-    if (definition := all_definitions().get(name)) is not None:
-        declared = definition.operands
-        least = sum(not operand.optional for operand in declared)
-        if count < least or (count > len(declared) and not any(o.variadic for o in declared)):
-            names = ", ".join(operand.name for operand in declared)
-            raise Error(f"{name} takes the operands ({names}), but the pattern has {count}")
+    if (definition := all_definitions().get(name)) and not definition.takes_operands(count):
+        names = ", ".join(operand.name for operand in definition.operands)
+        raise Error(f"{name} takes the operands ({names}), but the pattern has {count}")
 
 
 class TuplePattern(Pattern):

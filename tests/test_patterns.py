@@ -142,6 +142,19 @@ def test_types_variables_and_expressions():
     assert not wildcard().has_dtype(np.int8).match(module)
 
 
+def test_an_abridged_attribute_of_a_window_matches_its_full_form():
+    module = relay.trace(
+        lambda x: relay.nn.conv2d_transpose(x, KERNEL, strides=2, output_padding=1),
+        x=relay.tensor((1, 2, 4, 4)),
+    )
+    assert is_op("nn.conv2d_transpose").has_attr(output_padding=[1, 1]).match(module)
+
+
+def test_a_function_has_no_dtype():
+    module = traced(lambda a, b: a + b)
+    assert not FunctionPattern(None, wildcard()).has_dtype("float32").match(module)
+
+
 def test_relay_spellings_of_tuples():
     joined = traced(lambda a, b: relay.concatenate([relay.exp(a), b]))
     assert is_op("concatenate")(is_tuple([exp(wildcard()), wildcard()])).match(joined)

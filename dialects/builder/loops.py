@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from xrelay.dialects.builder import programs
 from xrelay.dialects.builder.graph import Builder
+from xrelay.dialects.dtypes import zero_of
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.core import YieldOp, bound_in
 from xrelay.dialects.ir.types import CompoundType, TensorType, describe_type, same_form
@@ -69,8 +70,7 @@ def loop(
 
 def zeros(builder: Builder, target: TensorType) -> SSAValue:
     """A tensor that only holds a place, such as a stack of no rows."""
-    zero = builder.constant("" if target.dtype == "string" else 0, target.dtype)
-    return builder.emit(Full(shape=target.shape), zero)
+    return builder.emit(Full(shape=target.shape), builder.constant(zero_of(target.dtype)))
 
 
 def _fill(builder: Builder, op: LoopOp, iteration: Iteration) -> list[Attribute]:

@@ -6,13 +6,14 @@ from typing import Any
 
 from xrelay.dialects.builder.tracing import call_op
 from xrelay.dialects.calling import Namespace
+from xrelay.dialects.layouts import channels_first
 
 _relay = Namespace(call_op)
 
 
 def _global_pool(kind: str, rank: int, data: Any, layout: str = "", out_layout: str = "") -> Any:
     pool = getattr(_relay.nn, f"adaptive_{kind}_pool{rank}d")
-    layout = layout or f"NC{'DHW'[-rank:]}"
+    layout = layout or channels_first(rank + 2)
     return pool(data, output_size=(1,) * rank, layout=layout, out_layout=out_layout)
 
 

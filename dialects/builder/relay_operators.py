@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.builder.relay_forms import Attributes, in_any_dtype, in_any_layout
+from xrelay.dialects.calling import RESIZE_NAMES
 from xrelay.dialects.definition import OpDef
-from xrelay.dialects.dtypes import FLOAT, INTEGER, extremes, numpy_dtype
+from xrelay.dialects.dims import Relation
+from xrelay.dialects.dtypes import FLOAT, INTEGER, extremes, largest_finite, numpy_dtype
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.tensor_op import spec_of
 from xrelay.dialects.ir.types import TensorType, tensor_type
@@ -25,11 +26,10 @@ from xrelay.dialects.ops.elementwise import Cast, Clip
 from xrelay.dialects.ops.movement import Transpose
 from xrelay.dialects.ops.pooling import MaxPool
 from xrelay.dialects.ops.quantization import QuantizedConv2d
-from xrelay.dialects.ops.rescaling import METHODS, Upsampler, spatial_axes
 from xrelay.dialects.ops.reshape import ExpandDims, Reshape
 from xrelay.dialects.ops.resize import Resize
-from xrelay.dialects.ops.windows import permute
-from xrelay.dialects.other_names import RESIZE_NAMES
+from xrelay.dialects.ops.upsampling import METHODS, Upsampler
+from xrelay.dialects.ops.windows import permute, spatial_axes
 
 RESIZES: dict[str, type[OpDef]] = {
     name: type("Resize", (Resize,), {"name": name, "__doc__": Resize.__doc__})
@@ -96,26 +96,34 @@ def max_pool(
     largest, *indices = builder.apply(definition, data, **attributes)
     spec, found = spec_of(largest, MaxPool), tensor_type(data)
     if spec and found.dtype in FLOAT and spec.may_miss_data(found.shape):
-        least = float(ml_dtypes.finfo(numpy_dtype(found.dtype)).min)
-        largest = builder.emit(Clip(a_min=least), largest)
+        largest = builder.emit(Clip(a_min=-largest_finite(found.dtype)), largest)
     return largest, *indices
 
 
 def _convolve(
     builder: Builder, definition: type[Convolving], *inputs: SSAValue, attributes: Attributes
 ) -> SSAValue:
-    """A depthwise weight may be `(channels, multiplier, ...)`."""
+    """A depthwise weight may be `(groups, multiplier, ...)`, as may one with an output a group.
+
+    The number of channels tells which it is, if need be when the program runs.
+    """
     data, weight, *parameters = inputs
     if isinstance(groups := attributes.get("groups"), int) and groups > 1:
         layouts = {key: attributes.get(key, "") for key in ("data_layout", "kernel_layout")}
         of_data, of_weight, _ = definition(**layouts).permutations()
         outputs, multiplier, *kernel = permute(tensor_type(weight).shape, of_weight)
         channels, stated = tensor_type(data).shape[of_data[1]], attributes.get("channels")
-        fits = (channels == groups and stated is None) or stated == groups * multiplier
-        if outputs == groups and multiplier != 1 and fits:
+        if isinstance(stated, int):
+            is_depthwise = Relation(stated, "==", groups * multiplier)
+        else:
+            is_depthwise = Relation(channels, "==", groups)
+        may_be = is_depthwise.decide() is not False and channels != groups * multiplier
+        if outputs == groups and multiplier != 1 and may_be:
             if list(of_weight) != sorted(of_weight):
                 weight = builder.emit(Transpose(axes=of_weight), weight)
-            weight = builder.emit(Reshape(newshape=(groups * multiplier, 1, *kernel)), weight)
+            filters = dims.select(is_depthwise, groups * multiplier, groups)
+            depth = dims.select(is_depthwise, 1, multiplier)
+            weight = builder.emit(Reshape(newshape=(filters, depth, *kernel)), weight)
             attributes = {k: v for k, v in attributes.items() if k != "kernel_layout"}
     return builder.apply(definition, data, weight, *parameters, **attributes)[0]
 

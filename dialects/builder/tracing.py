@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import repeat
 from typing import Any
@@ -113,6 +113,8 @@ def tensor(
             raise Error(f"a dim must be a name or an integer of 0 or more, got {size!r}")
         return int(size)
 
+    if not isinstance(shape, Iterable):
+        raise Error(f"a shape must be a tuple of dims, got {shape!r}")
     return unsized(map(entry, shape), dtype_name(dtype))
 
 
@@ -126,8 +128,8 @@ def name_unknown_dims(parameter: str, target: Attribute) -> Attribute:
 
 def dim(name: str) -> dims.Expr:
     """The symbolic dim of this name, for arithmetic such as `2 * relay.dim("n")`."""
-    if name[:1] in ("", "?", "!"):
-        raise Error(f"'{name}' cannot name a dim")
+    if not isinstance(name, str) or name[:1] in ("", "?", "!"):
+        raise Error(f"{name!r} cannot name a dim")
     return dims.symbol(name)
 
 
@@ -137,7 +139,10 @@ def const(data: Any, dtype: Any = None) -> Any:
     Outside a trace it is an array, which any trace or pattern can use.
     """
     if dtype is not None:
-        data = np.asarray(data, numpy_dtype(dtype_name(dtype)))
+        try:
+            data = np.asarray(data, numpy_dtype(dtype_name(dtype)))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise Error(f"cannot make a constant of {dtype}: {error}") from None
     return as_array(data).copy() if active_builder.get(None) is None else Value(to_ssa(data))
 
 
@@ -155,10 +160,8 @@ def to_ssa(operand: Any, like: str | None = None) -> SSAValue:
 
 def _in_scope(value: SSAValue, builder: Builder) -> SSAValue:
     """Python lets a traced value leak to where the program cannot see it."""
-    home, block = (
-        value.owner if isinstance(value.owner, Block) else value.owner.parent,
-        builder.block,
-    )
+    home = value.owner if isinstance(value.owner, Block) else value.owner.parent
+    block = builder.block
     while block is not home:
         block = block.parent_block()
         if block is None:
@@ -213,20 +216,7 @@ def to_arguments(
     """The arguments of a generic function. Those that show their types say what the others are."""
     require_count(parameters, args, "argument", label)
     done: dict[int, SSAValue] = {}
-
-    def lateness(index: int) -> int:
-        arg = args[index]
-        if isinstance(arg, Value):
-            return 0
-        return (
-            3
-            if callable(arg)
-            else 2
-            if isinstance(arg, int | float) or (isinstance(arg, list) and not arg)
-            else 1
-        )
-
-    for index in sorted(range(len(args)), key=lateness):
+    for index in sorted(range(len(args)), key=lambda index: _need_of_types(args[index])):
         found = [done[i].type if i in done else None for i in range(len(args))]
         instance, parameter = programs.instantiate(parameters, found, types), parameters[index]
 
@@ -234,7 +224,8 @@ def to_arguments(
             free = variables_in(parts) - instance.variables.keys()
             return not free and symbols_in(parts) <= instance.sizes.keys()
 
-        if isinstance(parameter, FnType) and lateness(index) == 3 and not is_fixed(parameter):
+        is_python_function = callable(args[index]) and not isinstance(args[index], Value)
+        if isinstance(parameter, FnType) and is_python_function and not is_fixed(parameter):
             if not is_fixed(*parameter.parameters):
                 raise Error(f"argument {index} of {label} needs its types; use relay.closure")
             inputs, body = map(instance.apply, parameter.parameters), traced_body(args[index])
@@ -243,6 +234,15 @@ def to_arguments(
             usable = is_fixed(parameter) or isinstance(parameter, TensorType)
             done[index] = to_value(args[index], instance.apply(parameter) if usable else None)
     return [done[index] for index in range(len(args))]
+
+
+def _need_of_types(arg: object) -> int:
+    """The less an argument shows of its own type, the later it is converted."""
+    if isinstance(arg, Value):
+        return 0
+    if callable(arg):
+        return 3
+    return 2 if isinstance(arg, int | float) or (isinstance(arg, list) and not arg) else 1
 
 
 def wrap(results: Sequence[SSAValue]) -> Any:
@@ -310,9 +310,23 @@ def trace(function: Callable[..., Any], /, **parameters: Any) -> ModuleOp:
             raise Error(f"parameter '{name}': {error}") from None
     main = programs.declare_function(module, "main", types, ())
     functions.name_inputs(main, list(parameters))
+    bound = _bind(function, dict(zip(parameters, map(Value, main.body.block.args))))
     with building_in(main):
-        arguments = dict(zip(parameters, map(Value, main.body.block.args)))
-        by_name = arguments.keys() <= inspect.signature(function).parameters.keys()
-        results = function(**arguments) if by_name else function(*arguments.values())
-        functions.finish_function(main, unwrap(results))
+        functions.finish_function(main, unwrap(function(*bound.args, **bound.kwargs)))
     return module
+
+
+def _bind(function: Callable[..., Any], values: dict[str, Value]) -> inspect.BoundArguments:
+    """By name where the function takes these names, and else in order."""
+    if not callable(function):
+        raise Error(f"expected a function to trace, got {type(function).__name__}")
+    signature = inspect.signature(function)
+    takes_many = any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())
+    if not takes_many or values.keys() <= signature.parameters.keys():
+        with suppress(TypeError):
+            return signature.bind(**values)
+    try:
+        return signature.bind(*values.values())
+    except TypeError:
+        wanted, given = ", ".join(signature.parameters), ", ".join(values)
+        raise Error(f"the function takes ({wanted}), but has types for ({given})") from None

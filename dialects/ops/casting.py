@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from xrelay.dialects.dtypes import FLOAT, Array, dtype_name, numpy_dtype
+from xrelay.dialects.dtypes import FLOAT, Array, dtype_name, largest_finite, numpy_dtype
 
 Rounding = Literal["nearest", "up", "down"]
 POWERS_OF_TWO = "float8_e8m0fnu"
@@ -20,9 +20,7 @@ def convert(
     if dtype == POWERS_OF_TWO:
         return _power_of_two(data, saturate, rounding)
     if saturate and dtype in FLOAT:
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(target).max)
+        largest = largest_finite(dtype)
         data = data.astype(np.float64).clip(-largest, largest)
     elif not np.can_cast(data.dtype, target, "unsafe"):
         data = data.astype(np.float32)  # ml_dtypes has no casts between some of its own types
@@ -42,11 +40,8 @@ def _power_of_two(data: Array, saturate: bool, rounding: Rounding) -> Array:
 def _convert_text(data: Array, dtype: str) -> Array:
     if dtype != "string":
         read = float if dtype in FLOAT else _read_integer
-        return (
-            np.array([read(text) for text in data.flat])
-            .reshape(data.shape)
-            .astype(numpy_dtype(dtype))
-        )
+        numbers = np.array([read(text) for text in data.flat])
+        return numbers.reshape(data.shape).astype(numpy_dtype(dtype))
     source = dtype_name(data.dtype)
     write = (
         _write_float if source in FLOAT else str if source == "string" else lambda x: str(int(x))

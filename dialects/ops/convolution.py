@@ -14,7 +14,7 @@ from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import Axes, Relayout, channels_first, moved_letters
 from xrelay.dialects.ops import sums
-from xrelay.dialects.ops.matmul import accumulator, from_accumulator, product_dtype
+from xrelay.dialects.ops.matmul import accumulators, from_accumulator, product_dtype
 from xrelay.dialects.ops.windows import (
     Window,
     Windowed,
@@ -43,12 +43,12 @@ class Convolving(Windowed):
     out_layout: str = ""
     out_dtype: DType = ""
 
-    def permutations(self, kernel_letters: str = "OI") -> list[tuple[int, ...]]:
+    def permutations(self) -> list[tuple[int, ...]]:
         """The transposes of data, weight and result to their canonical layouts."""
         letters = spatial_letters(self.spatial_rank)
         return [
             layout_permutation(self.data_layout, "NC" + letters),
-            layout_permutation(self.kernel_layout, kernel_letters + letters),
+            layout_permutation(self.kernel_layout, self.kernel_letters + letters),
             layout_permutation(self.out_layout or self.data_layout, "NC" + letters),
         ]
 
@@ -100,7 +100,7 @@ class Convolution(Convolving):
 
     def compute(self, data: Array, weight: Array) -> Array:
         of_data, of_weight, of_result = self.permutations()
-        x, w = accumulator(data.transpose(of_data)), accumulator(weight.transpose(of_weight))
+        x, w = accumulators(data.transpose(of_data), weight.transpose(of_weight), self.out_dtype)
         windows = self.windows(ShapeRules(), x.shape, w.shape)
         counts: Any = [window.count for window in windows]
         taps = list(window_taps(x, windows, 0))
@@ -114,7 +114,7 @@ class Convolution(Convolving):
             columns = np.stack(taps, 2) if len(taps) > 1 else taps[0]
             columns = columns.reshape(batch, groups, depth, math.prod(counts))
             result = sums.matmul(w.reshape(groups, len(w) // groups, depth), columns)
-        result = from_accumulator(result.reshape(batch, len(w), *counts), data)
+        result = from_accumulator(result.reshape(batch, len(w), *counts), data, self.out_dtype)
         return result.transpose(inverse(of_result))
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:

@@ -136,6 +136,7 @@ class Arange(OpDef, name="arange", fusion=Fusion.INJECTIVE):
         return TensorType((self.length(rules),), self.dtype or "float32")
 
     def compute(self) -> Array:
-        wide = np.float64 if self.dtype in FLOAT else np.int64
+        dtype = self.dtype or "float32"
+        wide = np.float64 if dtype in FLOAT else np.int64
         length, start, step = np.array([self.length(ShapeRules()), self.start, self.step], wide)
-        return (start + np.arange(length, dtype=wide) * step).astype(numpy_dtype(self.dtype))
+        return (start + np.arange(length, dtype=wide) * step).astype(numpy_dtype(dtype))

@@ -278,10 +278,12 @@ class Clip(Unary, name="clip"):
         return limits if dtype in FLOAT else [int(min(max(each, least), most)) for each in limits]
 
     def compute(self, data: Array) -> Array:
+        data = widen(data)  # some narrow floats have no infinity
         low, high = np.array(self.limits(dtype_name(data.dtype)), data.dtype)
         return np.minimum(np.maximum(data, low), high)
 
     def decompose(self, relay: Ops, data: Term) -> Term:
+        data = data.widened() if bit_width(data.dtype) <= 8 else data
         low, high = (relay.const(each, data.dtype) for each in self.limits(data.dtype))
         return relay.minimum(relay.maximum(data, low), high)
 

@@ -10,7 +10,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.dtypes import FLOAT, INTEGER, NUMBER, Array, widen
+from xrelay.dialects.dtypes import FLOAT, INTEGER, NUMBER, Array, dtype_name, widen, zero_of
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
@@ -177,10 +177,10 @@ class Trilu(OpDef, name="trilu", fusion=Fusion.INJECTIVE):
     def compute(self, data: Array, k: Array) -> Array:
         diagonal = np.arange(data.shape[-1]) - np.arange(data.shape[-2])[:, None]
         kept = diagonal >= k if self.upper else diagonal <= k
-        return np.where(kept, data, np.array("" if data.dtype == object else 0, data.dtype))
+        return np.where(kept, data, zero_of(dtype_name(data.dtype)))
 
     def decompose(self, relay: Ops, data: Term, k: Term) -> Term:
         rows, columns = (relay.arange(stop=dim, dtype="int64") for dim in data.shape[-2:])
         diagonal, k = columns - relay.expand_dims(rows, 1), k.astype("int64")
-        zero = relay.const("" if data.dtype == "string" else 0, data.dtype)
-        return relay.where(diagonal >= k if self.upper else diagonal <= k, data, zero)
+        kept = diagonal >= k if self.upper else diagonal <= k
+        return relay.where(kept, data, zero_of(data.dtype))

@@ -9,25 +9,31 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Shape
-from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, dtype_name, holds_integers, widen
+from xrelay.dialects.dtypes import FLOAT, INTEGER, NUMBER, Array, holds_integers, widen
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops import sums
 
 
-def accumulator(array: Array) -> Array:
-    """The array in a dtype in which sums of its products are exact, or as good as float32.
+def accumulators(data: Array, weight: Array, out_dtype: str) -> tuple[Array, Array]:
+    """The operands in a dtype in which their products are summed no worse than in `out_dtype`.
 
     Integers of up to 16 bits become float64, which BLAS sums exactly.
     """
-    small = array.dtype.itemsize <= 2 and dtype_name(array.dtype) in INTEGER
-    return array.astype(np.float64) if small else widen(array)
+    if holds_integers(data):
+        is_small = max(data.itemsize, weight.itemsize) <= 2
+        wide = np.float64 if is_small or out_dtype in FLOAT else np.int64
+    elif out_dtype == "float64":
+        wide = np.float64
+    else:
+        return widen(data), widen(weight)
+    return data.astype(wide, copy=False), weight.astype(wide, copy=False)
 
 
-def from_accumulator(result: Array, source: Array) -> Array:
+def from_accumulator(result: Array, data: Array, out_dtype: str) -> Array:
     """Integer sums as integers again, so that the cast to the result's dtype wraps."""
-    return result.astype(np.int64) if holds_integers(source) else result
+    return result.astype(np.int64) if holds_integers(data) and out_dtype not in FLOAT else result
 
 
 def product_dtype(out_dtype: str, data: TensorType, weight: TensorType) -> str:
@@ -61,12 +67,15 @@ class MatrixProduct(OpDef, fusion=Fusion.ANCHOR):
 
     def compute(self, data: Array, weight: Array) -> Array:
         swaps_a, swaps_b = self.transposes
-        a = accumulator(data.swapaxes(-1, -2) if swaps_a and data.ndim > 1 else data)
-        b = accumulator(weight.swapaxes(-1, -2) if swaps_b and weight.ndim > 1 else weight)
+        a, b = accumulators(data, weight, self.out_dtype)
+        a = a.swapaxes(-1, -2) if swaps_a and a.ndim > 1 else a
+        b = b.swapaxes(-1, -2) if swaps_b and b.ndim > 1 else b
         if b.ndim == 2 and a.ndim > 2:  # one BLAS call for the whole batch
             rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-            return from_accumulator(sums.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1]), data)
-        return from_accumulator(np.asarray(sums.matmul(a, b)), data)
+            result = sums.matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
+        else:
+            result = np.asarray(sums.matmul(a, b))
+        return from_accumulator(result, data, self.out_dtype)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
         a, _ = self.oriented(operands[0].shape, operands[1].shape)

@@ -8,7 +8,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Relation
-from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, numpy_dtype
+from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, dtype_name, numpy_dtype, zero_of
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axes, replace_dims
 from xrelay.dialects.ir.types import TensorType
@@ -82,8 +82,8 @@ class Pad(OpDef, name="nn.pad", fusion=Fusion.INJECTIVE):
                     sources = np.pad(np.arange(data.shape[axis]), (before, after), self.pad_mode)
                     data = data.take(sources, axis)
             return data
-        zero = "" if data.dtype == object else 0
-        result = np.full(shape, zero if pad_value is None else pad_value, data.dtype)
+        fill = zero_of(dtype_name(data.dtype)) if pad_value is None else pad_value
+        result = np.full(shape, fill, data.dtype)
         inner = (slice(max(a, 0), max(a, 0) + n) for n, (a, _) in zip(data.shape, widths))
         result[(*inner, ...)] = data
         return result

@@ -13,13 +13,13 @@ from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import Axes, Relayout, along_axis, broadcasting, moved_axis
 from xrelay.dialects.ops import elementwise
+from xrelay.dialects.ops.adaptive_pooling import AdaptiveAvgPool1d, AdaptiveAvgPool2d
 from xrelay.dialects.ops.fixed_point import INT32, Rounding, times_ratio
 from xrelay.dialects.ops.movement import Concatenate
 from xrelay.dialects.ops.normalization import Softmax
 from xrelay.dialects.ops.pooling import AvgPool, AvgPool2d, GlobalAvgPool2d, Pool
 from xrelay.dialects.ops.quantization import BYTES, FLOAT32, Scaled
 from xrelay.dialects.ops.reduce import Mean
-from xrelay.dialects.ops.rescaling import AdaptiveAvgPool1d, AdaptiveAvgPool2d
 
 T = TypeVar("T")
 

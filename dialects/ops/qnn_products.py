@@ -98,12 +98,12 @@ class QnnConv2dTranspose(TransposedConvolution, name="qnn.conv2d_transpose"):
     out_dtype = "int32"
 
     def infer(self, rules: ShapeRules, *operands: TensorType) -> TensorType:  # type: ignore[override]
-        _check(rules, operands[:4], self.permutations("IO")[1][1])
+        _check(rules, operands[:4], self.permutations()[1][1])
         return super().infer(rules, *operands[:2])
 
     def decompose(self, relay: Ops, data: Term, weight: Term, *parameters: Term) -> Term:
         """A plain convolution of the spread-out data, which more runtimes have on integers."""
-        of_data, of_weight, of_result = self.permutations("IO")
+        of_data, of_weight, of_result = self.permutations()
         x, w = (
             _centered(each, spread(zero, 1, each), self.out_dtype)
             for each, zero in zip(

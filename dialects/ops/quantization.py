@@ -9,7 +9,16 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Relation
-from xrelay.dialects.dtypes import FLOAT, INTEGER, NUMBER, Array, extremes, numpy_dtype, widen
+from xrelay.dialects.dtypes import (
+    FLOAT,
+    INTEGER,
+    NUMBER,
+    Array,
+    extremes,
+    largest_finite,
+    numpy_dtype,
+    widen,
+)
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis, replace_dims
 from xrelay.dialects.ir.types import TensorType
@@ -96,8 +105,6 @@ class Quantize(Scaled, name="qnn.quantize"):
         return data.with_dtype(self.out_dtype)
 
     def compute(self, data: Array, scale: Array, zero_point: Array) -> Array:
-        import ml_dtypes
-
         if self.precision:
             data, scale = (x.astype(numpy_dtype(self.precision)) for x in (data, scale))
         elif data.dtype != scale.dtype:
@@ -112,7 +119,7 @@ class Quantize(Scaled, name="qnn.quantize"):
         if self.out_dtype in INTEGER:
             least, most = extremes(target)
             return np.fmin(np.fmax(shifted, least), most)
-        largest = float(ml_dtypes.finfo(target).max)
+        largest = largest_finite(self.out_dtype)
         return shifted.clip(-largest, largest) if self.saturate else shifted
 
 
@@ -189,8 +196,8 @@ class DynamicQuantize(OpDef, name="qnn.dynamic_quantize"):
 
 
 def _centered(data: Array, zero_point: Array) -> Array:
-    wide = np.int16 if data.itemsize == 1 else np.int64
-    return data.astype(wide) - zero_point.astype(wide)
+    """In float64, in which BLAS sums the products exactly."""
+    return np.subtract(data, zero_point.astype(np.float64))
 
 
 _ZERO_POINTS = Operand("data_zero_point", INTEGER), Operand("weight_zero_point", INTEGER)
@@ -225,7 +232,7 @@ class QuantizedMatmul(OpDef, name="qnn.matmul", fusion=Fusion.ANCHOR):
         return Matmul(out_dtype="int32").infer(rules, *operands[:2])
 
     def compute(self, *operands: Array) -> Array:
-        return Matmul().compute(*map(_centered, operands, operands[2:]))
+        return Matmul().compute(*map(_centered, operands, operands[2:])).astype(np.int64)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
         return Matmul().flops(operands, results)
@@ -263,9 +270,8 @@ class QuantizedConvolution(Convolving):
 
     def compute(self, *operands: Array) -> Array:
         parts = zip(operands, operands[2:], self.channel_axes)
-        return self.convolution.compute(
-            *(_centered(x, by.spread(zero, x)) for x, zero, by in parts)
-        )
+        centered = (_centered(x, by.spread(zero, x)) for x, zero, by in parts)
+        return self.convolution.compute(*centered).astype(np.int64)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
         return self.convolution.flops(operands, results)

@@ -77,6 +77,20 @@ def cubic_weights(distance: Array, alpha: float) -> Array:
     return np.where(x <= 1, cubic_weight(x, alpha, True), far)
 
 
+def _positive(scale: float) -> float:
+    if not 0 < scale < np.inf:
+        raise Error(f"a scale must be above 0, got {scale}")
+    return scale
+
+
+def rounded_product(dim: Dim, scale: float | Expr) -> Dim:
+    """`dim * scale` to the nearest, which is the size that Relay's upsampling gives."""
+    if isinstance(scale, Expr):
+        return dims.opaque()
+    ratio = Fraction(_positive(scale)).limit_denominator(2**20)
+    return (2 * ratio.numerator * dim + ratio.denominator) // (2 * ratio.denominator)
+
+
 def scaled_dim(dim: Dim, scale: Dim | float) -> Dim:
     """`floor(dim * scale)` with the product in float32, so that 10 * 0.7 is 7.
 
@@ -84,9 +98,7 @@ def scaled_dim(dim: Dim, scale: Dim | float) -> Dim:
     """
     if isinstance(scale, Expr):
         return dims.opaque()
-    if not 0 < scale < np.inf:
-        raise Error(f"a scale must be above 0, got {scale}")
-    rounded = Fraction(float(np.float32(scale)))
+    rounded = Fraction(float(np.float32(_positive(scale))))
     simple = rounded.limit_denominator(1024)
     if -(2**-25) < rounded / max(simple, rounded / 2) - 1 <= 2**-24:
         return dim * simple.numerator // simple.denominator

@@ -7,7 +7,7 @@ import numpy as np
 from xrelay.dialects import dims
 from xrelay.dialects.definition import DType, Example, OpDef, Operand
 from xrelay.dialects.dims import Dim, Relation
-from xrelay.dialects.dtypes import BOOL, NUMBER, Array, widen
+from xrelay.dialects.dtypes import BOOL, NUMBER, Array, dtype_name, widen, zero_of
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis, replace_dims
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import along_axis
@@ -150,5 +150,5 @@ class Unique(OpDef, name="unique"):
         if not self.trim:
             first, counts = (np.pad(x, (0, data.shape[axis] - len(x))) for x in (first, counts))
         values = data.take(first, axis)
-        np.moveaxis(values, axis, 0)[number[0] :] = "" if data.dtype == object else 0
+        np.moveaxis(values, axis, 0)[number[0] :] = zero_of(dtype_name(data.dtype))
         return self.arranged(values, first, inverse.reshape(-1), number, counts)

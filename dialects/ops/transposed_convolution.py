@@ -15,7 +15,7 @@ from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops import sums
 from xrelay.dialects.ops.convolution import Convolving, convolution_operands
-from xrelay.dialects.ops.matmul import accumulator, from_accumulator, product_dtype
+from xrelay.dialects.ops.matmul import accumulators, from_accumulator, product_dtype
 from xrelay.dialects.ops.windows import Window, inverse, permute, window_taps
 
 
@@ -69,7 +69,7 @@ class TransposedConvolution(Convolving):
         return windows
 
     def infer(self, rules: ShapeRules, data: TensorType, weight: TensorType) -> TensorType:
-        of_data, of_weight, of_result = self.permutations("IO")
+        of_data, of_weight, of_result = self.permutations()
         x, w = permute(data.shape, of_data), permute(weight.shape, of_weight)
         sizes = [window.size for window in self.windows(rules, x, w)]
         rules.equal(x[1], w[0], "the data has the weight's input channels")
@@ -78,17 +78,17 @@ class TransposedConvolution(Convolving):
         return TensorType(shape, product_dtype(self.out_dtype, data, weight))
 
     def compute(self, data: Array, weight: Array) -> Array:
-        of_data, of_weight, of_result = self.permutations("IO")
-        x, w = accumulator(data.transpose(of_data)), accumulator(weight.transpose(of_weight))
+        of_data, of_weight, of_result = self.permutations()
+        x, w = accumulators(data.transpose(of_data), weight.transpose(of_weight), self.out_dtype)
         groups, depth, taps = self.groups, len(w) // self.groups, math.prod(w.shape[2:])
         kernels = w.reshape(groups, depth, w.shape[1] * taps).swapaxes(1, 2)
         columns = sums.matmul(kernels, x.reshape(len(x), groups, depth, math.prod(x.shape[2:])))
         columns = columns.reshape(len(x), groups * w.shape[1], taps, *x.shape[2:])
         result = fold_windows(columns, self.windows(ShapeRules(), x.shape, w.shape))
-        return from_accumulator(result, data).transpose(inverse(of_result))
+        return from_accumulator(result, data, self.out_dtype).transpose(inverse(of_result))
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
-        weight = permute(operands[1].shape, self.permutations("IO")[1])
+        weight = permute(operands[1].shape, self.permutations()[1])
         return 2 * operands[0].size * dims.product(weight[1:])
 
 

@@ -46,6 +46,11 @@ def layout_permutation(layout: str, canonical: str) -> tuple[int, ...]:
     return tuple(map(layout.index, canonical))
 
 
+def spatial_axes(layout: str, rank: int) -> tuple[int, ...]:
+    """The axes D, H and W, as far as a tensor of this rank has them."""
+    return layout_permutation(layout, "NC" + spatial_letters(max(rank - 2, 1)))[2:]
+
+
 def permute(shape: Shape, permutation: tuple[int, ...]) -> Shape:
     return tuple(shape[axis] for axis in permutation)
 

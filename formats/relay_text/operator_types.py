@@ -96,7 +96,7 @@ def _weight_shape(spec: object, data: Sequence[dims.Dim | None]) -> Sequence[dim
     if not spec.kernel_size or min(channels, groups) < 1 or len(data) != spec.spatial_rank + 2:
         return ()
     forward = isinstance(spec, Convolution)
-    of_data, of_weight, _ = spec.permutations("OI" if forward else "IO")
+    of_data, of_weight, _ = spec.permutations()
     inputs = data[of_data[1]]
     leading = (channels, inputs and inputs // groups) if forward else (inputs, channels // groups)
     shape = (*leading, *spec.per_axis("kernel_size", spec.kernel_size))

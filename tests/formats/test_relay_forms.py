@@ -54,6 +54,32 @@ def test_products_of_mixed_dtypes():
     check(lambda x, w: (nn.dense(x, w, out_dtype="float32"), nn.dense(w, x)), expected, x=x, w=w)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype", "value"),
+    [("int32", "int64", 2**20 + 1), ("int32", "float64", 2**20), ("float32", "float64", 2.0**100)],
+)
+def test_products_are_summed_in_a_wider_out_dtype(dtype, out_dtype, value):
+    def program(x):
+        image = relay.reshape(x, (1, 1, 1))
+        convolutions = (each(image, image, out_dtype=out_dtype) for each in kinds)
+        return nn.dense(x, x, out_dtype=out_dtype), *convolutions
+
+    kinds, x = (nn.conv1d, nn.conv1d_transpose), np.full((1, 1), value, dtype)
+    module = relay.trace(program, x=relay.tensor(x.shape, dtype))
+    for results in xrelay.interpret(module, x), xrelay.compile(module)(x):
+        assert [each.item() for each in results] == [value**2] * 3
+
+
+def test_the_channels_tell_a_depthwise_weight_from_a_grouped_one_at_run_time():
+    weight, few, many = normal(2, 3, 1), normal(1, 2, 4), normal(1, 6, 4)
+    module = relay.trace(lambda x: nn.conv1d(x, weight, groups=2), x=relay.tensor((1, None, 4)))
+    depthwise = few.repeat(3, 1) * weight.reshape(6, 1)
+    grouped = (many.reshape(1, 2, 3, 4) * weight).sum(2)
+    assert_same_everywhere(module, [({"x": few}, [depthwise]), ({"x": many}, [grouped])])
+    with pytest.raises(xrelay.Error, match="input channels"):
+        xrelay.interpret(module, normal(1, 4, 4))
+
+
 def test_other_layouts_and_modes():
     x, offset, weight = normal(1, 4, 5, 6), normal(1, 8, 4, 5), normal(3, 4, 2, 2)
     rois, last = np.float32([[0, 1, 0, 4, 3]]), (0, 2, 3, 1)

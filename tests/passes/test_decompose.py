@@ -191,7 +191,7 @@ def test_messages_name_the_users_op(own_ops):
         (lambda relay, x: x if x > 0 else -x, "cannot read a tensor's elements"),
         (lambda relay, x: relay.tanhh(x), "did you mean 'tanh'"),
         (lambda relay, x: relay.sum(x), r"its decomposition gives .*, but its rule"),
-        (lambda relay, x: None, "cannot use a NoneType"),
+        (lambda relay, x: None, "cannot use None as a tensor"),
     ],
 )
 def test_a_faulty_decomposition_is_a_clear_error(own_ops, body, message):

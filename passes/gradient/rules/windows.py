@@ -109,7 +109,7 @@ def _convolution(
 def _transposed(
     spec: TransposedConvolution, relay: RuleOps, grad: Term, result: Term, data: Term, weight: Term
 ) -> Terms:
-    orders = spec.permutations("IO")
+    orders = spec.permutations()
     x, w, g = map(Term.transpose, (data, weight, grad.astype(data.dtype)), orders)
     windows = spec.windows(ShapeRules(conditional=True), x.shape, w.shape)
     back = _CONVOLUTIONS[len(windows) - 1](**_steps(spec, windows))

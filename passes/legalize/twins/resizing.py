@@ -9,8 +9,8 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.ir.shape_rules import ShapeRules, replace_dims
 from xrelay.dialects.ops.movement import BroadcastTo
-from xrelay.dialects.ops.rescaling import Upsampling
 from xrelay.dialects.ops.resize import Resize, Stretch, coordinate
+from xrelay.dialects.ops.upsampling import Upsampling
 from xrelay.passes.legalize.twins.spelling import Twin
 
 _MODES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")

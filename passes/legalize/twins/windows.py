@@ -12,6 +12,7 @@ from xrelay.dialects.dtypes import FLOAT, extremes, numpy_dtype
 from xrelay.dialects.ir.shape_rules import ShapeRules, replace_dims
 from xrelay.dialects.ir.tensor_op import spec_of
 from xrelay.dialects.ops import get_definition
+from xrelay.dialects.ops.adaptive_pooling import AdaptiveAvgPool2d, AdaptiveMaxPool2d, AdaptivePool
 from xrelay.dialects.ops.convolution import Conv2d, Convolution, Convolving
 from xrelay.dialects.ops.normalization import BatchNorm
 from xrelay.dialects.ops.padding import Pad
@@ -27,7 +28,6 @@ from xrelay.dialects.ops.pooling import (
 )
 from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.dialects.ops.reduce import Max, Mean, Reduction
-from xrelay.dialects.ops.rescaling import AdaptiveAvgPool2d, AdaptiveMaxPool2d, AdaptivePool
 from xrelay.dialects.ops.windows import Window, Windowed, permute
 from xrelay.passes.legalize.twins.spelling import Twin, weight_elements
 

@@ -131,7 +131,7 @@ def convolution(code: Code, spec: Convolution, result: TensorType, *operands: Te
 @lowers(TransposedConvolution)
 def transposed(code: Code, spec: TransposedConvolution, result: TensorType, *both: Tensor) -> Any:
     """A convolution of the data, spread out by the strides, with the mirrored weight."""
-    *orders, of_result = spec.permutations("IO")
+    *orders, of_result = spec.permutations()
     x, w = (each.transpose(order) for each, order in zip(_widened(result, *both), orders))
     windows = spec.windows(ShapeRules(conditional=True), x.shape, w.shape)
     reaches = [(each.kernel - 1) * each.dilation for each in windows]

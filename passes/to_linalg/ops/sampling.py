@@ -10,9 +10,9 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import FLOAT, INTEGER
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
-from xrelay.dialects.ops.rescaling import Upsampler
 from xrelay.dialects.ops.resize import ROUNDINGS, TIE, Resize, coordinate, cubic_weight
 from xrelay.dialects.ops.sampling import DeformableConv2d, GridSample
+from xrelay.dialects.ops.upsampling import Upsampler
 from xrelay.passes.to_linalg.lowering import Code, lowers
 from xrelay.passes.to_linalg.ops.elementwise import to_integer
 from xrelay.passes.to_linalg.scalars import INDEX, Number, Scalar, working_dtype

@@ -222,7 +222,7 @@ def _phase(spread: Window, start: int) -> tuple[range, Window]:
 def _orders(spec: Convolving) -> tuple[str, list[tuple[int, ...]]]:
     """The weight's channel axes, and the transposes of data, weight and result to canonical."""
     letters = "IO" if isinstance(spec, transposed.TransposedConvolution) else "OI"
-    return letters, spec.permutations(letters)
+    return letters, spec.permutations()
 
 
 def _windows(spec: Convolving, *shapes: Shape) -> list[Window]:

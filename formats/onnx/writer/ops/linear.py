@@ -131,7 +131,7 @@ def convolution(site: Site, spec: Convolution, x: Tensor, weight: Tensor) -> Ten
 def transposed(site: Site, spec: TransposedConvolution, *operands: Tensor) -> Tensor:
     if operands[0].dtype not in FLOAT:
         raise NoKernel(f"ONNX's ConvTranspose does not take {operands[0].dtype}")
-    *orders, of_result = spec.permutations("IO")
+    *orders, of_result = spec.permutations()
     x, weight = (_canonical(site, *each) for each in zip(_widened(site, *operands), orders))
     windows = spec.windows(ShapeRules(conditional=True), x.shape, weight.shape)
     crops: list[Any] = [(w.before, w.overhang) for w in windows]

@@ -2,7 +2,8 @@
 
 from xrelay.dialects import dims
 from xrelay.dialects.ir.shape_rules import pad_rank
-from xrelay.dialects.ops import likeness, rescaling
+from xrelay.dialects.ops import likeness
+from xrelay.dialects.ops.upsampling import Upsampler
 from xrelay.formats.onnx.writer import integers
 from xrelay.formats.onnx.writer.graph import Tensor
 from xrelay.formats.onnx.writer.site import Site, exports
@@ -28,7 +29,7 @@ def collapse_sum_to(site: Site, spec: likeness.CollapseSumTo, x: Tensor) -> Tens
 
 
 @exports("nn.upsampling", "nn.upsampling3d")
-def upsampling(site: Site, spec: rescaling.Upsampler, x: Tensor) -> Tensor | None:
+def upsampling(site: Site, spec: Upsampler, x: Tensor) -> Tensor | None:
     if not site.supplied:
         return None
     plain = spec.replace(**dict.fromkeys(spec.runtime, 1.0)).resize(x.shape)

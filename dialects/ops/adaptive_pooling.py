@@ -1,15 +1,13 @@
-"""Ops that bring an image to another size: adaptive pools and upsampling."""
+"""Pools that are given the size of their result, and choose their windows to fit."""
 
-import math
-from fractions import Fraction
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
 from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import Example, Fusion, OpDef, Operand
-from xrelay.dialects.dims import Dim, Expr, Relation, Shape
+from xrelay.dialects.dims import Dim, Relation, Shape
 from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, dtype_name
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, replace_dims
@@ -17,18 +15,10 @@ from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import by_layout
 from xrelay.dialects.ops.elementwise import Divide
 from xrelay.dialects.ops.reduce import Max, Mean, Reduction, Sum
-from xrelay.dialects.ops.resize import Resize
-from xrelay.dialects.ops.windows import layout_permutation, spatial_letters
+from xrelay.dialects.ops.windows import spatial_axes
 
-METHODS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
-"""Relay's older names for the methods of `image.resize`."""
 _MOST_SLICES = 16
 """A slice for each cell of an adaptive pool runs faster than indices do, but is more code."""
-
-
-def spatial_axes(layout: str, rank: int) -> tuple[int, ...]:
-    """The axes D, H and W, as far as a tensor of this rank has them."""
-    return layout_permutation(layout, "NC" + spatial_letters(max(rank - 2, 1)))[2:]
 
 
 class AdaptivePool(OpDef, fusion=Fusion.ANCHOR):
@@ -164,92 +154,3 @@ class AdaptiveMaxPool3d(AdaptivePool, name="nn.adaptive_max_pool3d"):
 
     kind, operands, layout = Max, (Operand("data", NUMBER, rank=5),), "NCDHW"
     examples = AdaptiveAvgPool3d.examples
-
-
-def rounded_product(dim: Dim, scale: float | Expr) -> Dim:
-    if isinstance(scale, Expr):
-        return dims.opaque()
-    if not 0 < scale < math.inf:
-        raise Error(f"a scale must be above 0, got {scale}")
-    ratio = Fraction(scale).limit_denominator(2**20)
-    return (2 * ratio.numerator * dim + ratio.denominator) // (2 * ratio.denominator)
-
-
-class Upsampler(OpDef, fusion=Fusion.INJECTIVE):
-    """`image.resize` to the scaled spatial sizes, each rounded to the nearest."""
-
-    layout: str = ""
-    method: Literal["nearest_neighbor", "bilinear", "trilinear", "bicubic", "linear", "cubic"] = (
-        "nearest_neighbor"
-    )
-    rounding_method: Literal["", "round_prefer_ceil"] = ""
-    follow_layout = by_layout
-
-    @property
-    def mode(self) -> Any:
-        """The `coordinate_transformation_mode` of the resize."""
-        raise NotImplementedError
-
-    def resize(self, shape: Shape) -> Resize:
-        axes, scales = (
-            spatial_axes(self.layout, len(shape)),
-            [getattr(self, each) for each in self.runtime],
-        )
-        method: Any = METHODS.get(self.method, self.method)
-        return Resize(
-            size=tuple(map(rounded_product, (shape[axis] for axis in axes), scales)),
-            axes=axes,
-            method=method,
-            coordinate_transformation_mode=self.mode,
-            rounding_method=self.rounding_method,
-        )
-
-    def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
-        return self.resize(data.shape).infer(rules, data)
-
-    def decompose(self, relay: Ops, data: Term) -> Term:
-        return relay.apply(self.resize(data.shape), data)
-
-
-class Upsampling(Upsampler, name="nn.upsampling"):
-    """Resize an image by a scale for each of its two spatial axes."""
-
-    operands = (Operand("data", NUMBER, rank=4),)
-    examples = (
-        Example("f32[n, 2, h, 3]", scale_h=2, scale_w=1.5, result="f32[n, 2, 2*h, 5]"),
-        Example("f32[1, 2, 2, c]", scale_h=2, scale_w=2, layout="NHWC", method="bilinear",
-                align_corners=True, result="f32[1, 4, 4, c]"),
-        Example("f32[1, 1, 2, 2]", scale_h=0, error="above 0"),
-    )  # fmt: skip
-    runtime = ("scale_h", "scale_w")
-    positional = (*runtime, "layout", "method", "align_corners", "rounding_method")
-    layout = "NCHW"
-    scale_h: float | Expr = 1.0
-    scale_w: float | Expr = 1.0
-    align_corners: bool = False
-
-    @property
-    def mode(self) -> str:
-        return "align_corners" if self.align_corners else "asymmetric"
-
-
-class Upsampling3d(Upsampler, name="nn.upsampling3d"):
-    """Resize a volume by a scale for each of its three spatial axes."""
-
-    operands = (Operand("data", NUMBER, rank=5),)
-    examples = (
-        Example("f32[n, 2, d, 2, 3]", scale_d=2, scale_w=1.5, result="f32[n, 2, 2*d, 2, 5]"),
-    )
-    runtime = ("scale_d", "scale_h", "scale_w")
-    positional = (*runtime, "layout", "method", "coordinate_transformation_mode")
-    layout = "NCDHW"
-    scale_d: float | Expr = 1.0
-    scale_h: float | Expr = 1.0
-    scale_w: float | Expr = 1.0
-    coordinate_transformation_mode: Literal["half_pixel", "align_corners", "asymmetric"] = (
-        "half_pixel"
-    )
-
-    @property
-    def mode(self) -> str:
-        return self.coordinate_transformation_mode
