@@ -22,7 +22,7 @@ from xrelay.passes.size_checks import gather_checks
 from xrelay.targets.native import control_flow, decided, nodes
 from xrelay.targets.native.grouping import stored_values
 from xrelay.targets.native.kernels.products.bfloat16 import stored_for_products
-from xrelay.targets.native.llvm.values import NARROW
+from xrelay.targets.native.llvm.dtypes import NARROW
 from xrelay.targets.native.narrow import stored_wide, widened
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan

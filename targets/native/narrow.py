@@ -9,7 +9,8 @@ from xrelay.dialects.ir.weights import compact
 from xrelay.dialects.ops.attention import Attention
 from xrelay.dialects.ops.convolution import Convolving
 from xrelay.dialects.ops.matmul import MatrixProduct
-from xrelay.targets.native.llvm.values import NARROW, Value
+from xrelay.targets.native.llvm.dtypes import NARROW
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Apply
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor, apply

@@ -150,6 +150,11 @@ class Plan(Steps):
         self.fill(work.value.node)
         emit_assignment(self, self._without_repeats(work))
 
+    def assign_with(self, work: Assignment, result: Buffer, tensor: Tensor) -> None:
+        """Do a producer's work with a tensor of the same shape in the place of its result."""
+        if (read := work.read_of(result)) is not None:
+            self.assign(work.substitute({read: tensor.node}))
+
     def fill(self, *roots: Node, but: Sequence[Buffer] = ()) -> None:
         """Have steps fill the pending buffers that these expressions read."""
         for buffer in pending_buffers(*roots):

@@ -8,7 +8,7 @@ from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import FLOAT
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.targets.native.llvm.values import BITS, NARROW
+from xrelay.targets.native.llvm.dtypes import BITS, NARROW
 from xrelay.targets.native.tensors import Tensor
 
 Lower = Callable[..., Tensor | Sequence[Tensor]]

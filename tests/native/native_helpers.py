@@ -14,7 +14,7 @@ from xrelay.targets.native.dialect import FunctionOp
 from xrelay.targets.native.kernels.winograd.convolution import possible_patches
 from xrelay.targets.native.llvm import jit
 from xrelay.targets.native.llvm.cpu import current_cpu
-from xrelay.targets.native.llvm.values import NARROW
+from xrelay.targets.native.llvm.dtypes import NARROW
 from xrelay.targets.native.region import plan_region
 
 

@@ -6,7 +6,7 @@ from native_helpers import floats, plan_of, trace
 
 from xrelay import relay
 from xrelay.targets.native.codegen.images import image_of
-from xrelay.targets.native.kernels import strided_loops
+from xrelay.targets.native.kernels.tasks import share_rows
 from xrelay.targets.native.kernels.winograd import convolution as winograd
 from xrelay.targets.native.llvm.cpu import named_cpu
 from xrelay.targets.native.loader import NativeRegion
@@ -25,7 +25,7 @@ def test_few_patches_give_one_wave_of_tasks_that_fit(threads):
 
 @pytest.mark.parametrize(("rows", "tasks"), [(30, [1, 1]), (120, [6, 12]), (640, [16, 32])])
 def test_a_loop_that_is_worth_sharing_is_spread(rows, tasks):
-    cuts = (choose_now(strided_loops.share_rows, CPU, (rows, 1000, 1, n)) for n in (2, 16))
+    cuts = (choose_now(share_rows, CPU, (rows, 1000, 1, n)) for n in (2, 16))
     assert [each[0] for each in cuts] == tasks
 
 

@@ -15,7 +15,7 @@ from xrelay.dialects.dialect import new_context
 from xrelay.formats.ir.text import parse_ir, print_ir
 from xrelay.targets.native.codegen.images import image_of
 from xrelay.targets.native.dialect import NATIVE, StepOp
-from xrelay.targets.native.kernels import strided_loops
+from xrelay.targets.native.kernels import tasks
 from xrelay.targets.native.kernels.attention import fused as attention
 from xrelay.targets.native.kernels.block_weights import product as block_products
 from xrelay.targets.native.kernels.products import matmul
@@ -119,7 +119,7 @@ def test_generated_arithmetic_is_pythons_or_overflows():
         convolution.choose_blocks,
         matmul.choose_blocks,
         matmul.choose_slices,
-        strided_loops.share_rows,
+        tasks.share_rows,
         winograd.choose_blocks,
     ],
 )

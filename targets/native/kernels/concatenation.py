@@ -26,8 +26,7 @@ class Concatenation(Producer):
         for part in self.parts:
             length = part.shape[self.axis]
             piece = work.slice(self.axis, start, length)
-            if (read := piece.read_of(result)) is not None:
-                plan.assign(piece.substitute({read: part.node}))
+            plan.assign_with(piece, result, part)
             start = start + length
 
 

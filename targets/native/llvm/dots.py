@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Value
 
 _UNSATURATED = 64
 """Two products of a byte with weights of up to this size fit in int16: 2 * 255 * 64 < 2 ** 15."""

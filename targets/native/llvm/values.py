@@ -2,53 +2,16 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, TypeAlias, Union
 
-import numpy as np
-
-from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.targets.native.llvm.cpu import Cpu
-
-NARROW = ("float16", "bfloat16")
-"""Values of these are only moved and cast. LLVM sees their bits, as integers."""
-BITS = {
-    "bool": 1,
-    **{f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)},
-    **dict.fromkeys(NARROW, 16),
-    "float32": 32,
-    "float64": 64,
-}
-"""The dtypes that generated code computes with."""
-
-_SPELLINGS = {name: f"i{bits}" for name, bits in BITS.items()}
-_SPELLINGS |= {"float32": "float", "float64": "double", "pointer": "ptr"}
+from xrelay.targets.native.llvm.dtypes import BITS, NARROW, SPELLINGS, literal_text, type_text
 
 Operand: TypeAlias = Union["Value", int, float]
 Int: TypeAlias = Union["Value", int]
 """An int64 that may be known while the code is generated."""
-
-
-@cache
-def type_text(dtype: str, lanes: int = 1) -> str:
-    return _SPELLINGS[dtype] if lanes == 1 else f"<{lanes} x {_SPELLINGS[dtype]}>"
-
-
-def literal_text(number: float, dtype: str) -> str:
-    if type(number) is int and -(1 << 31) < number < 1 << 31 and dtype in ("int64", "int32"):
-        return str(number)  # as most are
-    if dtype == "bool":
-        return "true" if number else "false"
-    if dtype in NARROW:
-        return str(np.array(number, numpy_dtype(dtype)).view(np.int16))
-    if dtype.startswith("float"):
-        rounded = float(np.dtype(dtype).type(number))
-        return f"0x{struct.pack('>d', rounded).hex()}"
-    half = 1 << (BITS[dtype] - 1)
-    return str((int(number) + half) % (2 * half) - half)
 
 
 def _operator(
@@ -64,7 +27,7 @@ def _operator(
             if other == neutral and a.dtype == "int64":
                 return a
             b = literal_text(other, a.dtype)
-            b = b if a.lanes == 1 else f"splat ({_SPELLINGS[a.dtype]} {b})"
+            b = b if a.lanes == 1 else f"splat ({SPELLINGS[a.dtype]} {b})"
         elif other.lanes == a.lanes:
             b = other.text
         else:
@@ -88,7 +51,7 @@ class Value:
 
     def __init__(self, code: Instructions, dtype: str, lanes: int, text: str) -> None:
         self.code, self.dtype, self.lanes, self.text = code, dtype, lanes, text
-        self.type = _SPELLINGS[dtype] if lanes == 1 else type_text(dtype, lanes)
+        self.type = SPELLINGS[dtype] if lanes == 1 else type_text(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -166,6 +129,10 @@ class Value:
     def at_most(self, limit: Operand) -> Value:
         return (self > limit).select(limit, self)
 
+    def ceildiv(self, divisor: Int) -> Value:
+        """The quotient rounded up, of a number that is not negative."""
+        return (self + (divisor - 1)) // divisor
+
     def cast(self, dtype: str) -> Value:
         """Convert as numpy does. A float out of the integer's range gives an arbitrary one."""
         if dtype == self.dtype:
@@ -199,6 +166,10 @@ class Value:
         lanes = self.lanes * BITS[self.dtype] // BITS[dtype]
         return self.code.assign(dtype, lanes, f"bitcast {self} to {type_text(dtype, lanes)}")
 
+    def as_bits(self) -> Value:
+        """A vector of bools as an unsigned number, whose lowest bit is the first lane."""
+        return self.bitcast(f"uint{self.lanes}")
+
     def splat(self, lanes: int) -> Value:
         if self.lanes == lanes:
             return self
@@ -224,6 +195,10 @@ class Value:
         while (half := value.lanes // 2) > 0:
             value = combine(*(value.shuffle(list(range(at, at + half))) for at in (0, half)))
         return value
+
+    def any(self) -> Value:
+        """Whether a lane of these bools is true."""
+        return self.fold(Value.__or__)
 
     def lane(self, index: int) -> Value:
         if self.lanes == 1:
@@ -297,7 +272,7 @@ class Pointer:
             return self
         else:
             offset = f"i64 {literal_text(count, 'int64')}"
-        operands = f"{_SPELLINGS[self._stored]}, {address.type} {address.text}, {offset}"
+        operands = f"{SPELLINGS[self._stored]}, {address.type} {address.text}, {offset}"
         return Pointer(self.code.assign("pointer", lanes, f"getelementptr {operands}"), self.dtype)
 
     def as_integer(self) -> Value:
@@ -338,6 +313,10 @@ class Pointer:
         flags = (1, 3, 1) if writing else (0, 2, 1)  # whether it is a write, locality, data
         constants = (self.code.constant(flag, "int32") for flag in flags)
         self.code.call_void("llvm.prefetch.p0", self.address, *constants)
+
+
+Strided = tuple[Pointer, Int]
+"""The first of some rows, and their stride."""
 
 
 class Instructions:
@@ -410,7 +389,7 @@ class Instructions:
         items = [literal_text(number, dtype) for number in numbers]
         if len(items) == 1:
             return Value(self, dtype, 1, items[0])
-        name = _SPELLINGS[dtype]
+        name = SPELLINGS[dtype]
         return Value(self, dtype, len(items), f"<{name} {f', {name} '.join(items)}>")
 
     def pack(self, scalars: Sequence[Value]) -> Value:

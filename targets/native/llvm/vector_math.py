@@ -1,4 +1,4 @@
-"""Transcendental functions. Those on float32 are inline, and good to a few units in the last place.
+"""Mathematical functions. Those on float32 are inline, and good to a few units in the last place.
 
 The coefficients are minimax fits of the relative error, lowest power first.
 """
@@ -34,6 +34,19 @@ _ROUNDER = 1.5 * 2**23
 _ROUNDER_64 = 1.5 * 2**52
 _PI_HIGH = round(math.pi * 2**28) / 2**28
 _PI_LOW = (math.pi - _PI_HIGH) + math.sin(math.pi)  # the sine is what `math.pi` lacks
+
+
+def is_nan(x: Value) -> Value:
+    return x.differs(x)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """As numpy's, it is NaN if either is."""
+    return is_nan(b).select(b, a.at_least(b)) if a.is_float else a.at_least(b)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return is_nan(b).select(b, a.at_most(b)) if a.is_float else a.at_most(b)
 
 
 def from_libm(name: str, *args: Value) -> Value:
@@ -182,7 +195,7 @@ def _sine(x: Value, name: str, quarter_turns: int) -> Value:
     series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
     value = angle * _polynomial(angle * angle, series)
     result = code.variable((value.bitcast("int32") ^ sign).bitcast("float32"))
-    with code.when((abs(x) > 1e6).fold(lambda a, b: a | b)):
+    with code.when((abs(x) > 1e6).any()):
         lanes = code.stack("float32", x.lanes)
         lanes.store(x)
         with code.loop(0, x.lanes) as lane:

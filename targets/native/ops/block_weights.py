@@ -15,7 +15,8 @@ from xrelay.dialects.ops.movement import Take
 from xrelay.dialects.ops.packed_weights import DequantizeBlocks, DequantizePacked
 from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.targets.native.kernels.block_weights.codes import BlockWeights
-from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import result_dtype
 from xrelay.targets.native.tensors import Tensor, apply

@@ -39,7 +39,7 @@ from xrelay.targets.native.kernels.windows.thin import (
     suits_lines,
 )
 from xrelay.targets.native.kernels.winograd.convolution import Winograd, best_patch
-from xrelay.targets.native.llvm.values import BITS
+from xrelay.targets.native.llvm.dtypes import wider
 from xrelay.targets.native.ops.matmul import mixes_floats, product
 from xrelay.targets.native.ops.reductions import SUM, folded
 from xrelay.targets.native.plan import Plan
@@ -204,18 +204,14 @@ def _spread(plan: Plan, data: Tensor, weights: Tensor, windows: Sequence[Window]
 
 def _phase(spread: Window, start: int) -> tuple[range, Window]:
     """For the result's cells from `start` on: the taps that reach them, and their window."""
-    stride, dilation, shift = (
-        spread.stride,
-        spread.dilation,
-        start + dims.evaluate(spread.before, {}),
-    )
+    stride = spread.stride
+    dilation = spread.dilation
+    shift = start + dims.evaluate(spread.before, {})
     meeting = (t for t in reversed(range(spread.kernel)) if (shift - t * dilation) % stride == 0)
     common = math.gcd(stride, dilation)
     taps = range(next(meeting, -1), -1, -stride // common)
-    before, count = (
-        (taps.start * dilation - shift) // stride,
-        dims.ceildiv(spread.size - start, stride),
-    )
+    before = (taps.start * dilation - shift) // stride
+    count = dims.ceildiv(spread.size - start, stride)
     return taps, Window(spread.count, len(taps), 1, dilation // common, before, 0, count)
 
 
@@ -248,8 +244,7 @@ def restored(spec: Convolving, result: Tensor) -> Tensor:
 
 
 def _widened(op: TensorOp, *operands: Tensor) -> list[Tensor]:
-    dtype = result_dtype(op)
-    return [each.cast(dtype if BITS[dtype] >= 32 else "int32") for each in operands]
+    return [each.cast(wider(result_dtype(op), "int32")) for each in operands]
 
 
 @lowers(Conv1d, Conv2d, Conv3d, refuse=mixes_floats)

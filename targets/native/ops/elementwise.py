@@ -14,7 +14,9 @@ from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.targets.native.kernels.products.matmul import Product
 from xrelay.targets.native.llvm import vector_math
 from xrelay.targets.native.llvm.code import Code
-from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Value
+from xrelay.targets.native.llvm.vector_math import is_nan, maximum, minimum
 from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.nodes import Literal
 from xrelay.targets.native.plan import Plan, pending_buffers
@@ -23,18 +25,6 @@ from xrelay.targets.native.tensors import Tensor, apply
 
 TRANSCENDENTAL = 15
 """The cost of `exp` and its like."""
-
-
-def is_nan(x: Value) -> Value:
-    return x.differs(x)
-
-
-def maximum(a: Value, b: Value) -> Value:
-    return is_nan(b).select(b, a.at_least(b)) if a.is_float else a.at_least(b)
-
-
-def minimum(a: Value, b: Value) -> Value:
-    return is_nan(b).select(b, a.at_most(b)) if a.is_float else a.at_most(b)
 
 
 def unless(x: Value, unwanted: Value, otherwise: Value) -> Value:

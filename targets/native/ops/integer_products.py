@@ -23,12 +23,12 @@ from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernels.int8.blocks import ByteWeights
 from xrelay.targets.native.kernels.int8.depthwise import ByteDepthwise
 from xrelay.targets.native.kernels.int8.depthwise_pairs import PairedDepthwise
-from xrelay.targets.native.kernels.int8.lines import ByteImage, is_pointwise
+from xrelay.targets.native.kernels.int8.lines import ByteImage
 from xrelay.targets.native.kernels.int8.measured_blocks import repays_measuring
 from xrelay.targets.native.kernels.int8.product import ByteProduct
 from xrelay.targets.native.kernels.int8.winograd import ByteWinograd, suits_winograd
 from xrelay.targets.native.kernels.products.words import fills_words, word_convolution, word_product
-from xrelay.targets.native.kernels.windows.images import positions
+from xrelay.targets.native.kernels.windows.images import is_pointwise, positions
 from xrelay.targets.native.llvm.dots import Dot, byte_dot, pair_dot
 from xrelay.targets.native.nodes import Literal
 from xrelay.targets.native.ops.convolution import convolve, oriented, restored
@@ -138,7 +138,7 @@ def _byte_product(
     weights: _Weights,
     shape: Shape,
 ) -> Tensor:
-    if all(map(is_pointwise, windows)):  # one long line
+    if is_pointwise(windows):  # one long line
         rows = dims.product(data.shape[:-1])
         data = plan.reshape(data, (1, rows, data.shape[-1]))
         windows = [Window(rows, 1, 1, 1, 0, 0, rows)]
@@ -192,10 +192,8 @@ def _in_int16(weight: Tensor) -> Tensor:
 def _matmul(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor, *zeros: Tensor) -> Tensor:
     shape = result_shape(op)
     batch = shape[: len(shape) - (data.rank > 1) - (weight.rank > 1)]
-    zero, weight = (
-        zeros[0].broadcast(data.shape),
-        _centered_weight(weight, zeros[1].broadcast(weight.shape)),
-    )
+    zero = zeros[0].broadcast(data.shape)
+    weight = _centered_weight(weight, zeros[1].broadcast(weight.shape))
     if data.rank == 1:
         data, zero = (each.insert_axes(0, (1,)) for each in (data, zero))
     weight = weight.insert_axes(1, (1,)) if weight.rank == 1 else weight

@@ -12,7 +12,7 @@ from xrelay.targets.native.kernels.block_weights.product import block_product
 from xrelay.targets.native.kernels.products.bfloat16 import bf16_product, uses_bf16
 from xrelay.targets.native.kernels.products.matmul import Product
 from xrelay.targets.native.kernels.products.sparse import sparse_convolution
-from xrelay.targets.native.llvm.values import BITS, NARROW
+from xrelay.targets.native.llvm.dtypes import NARROW, wider
 from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.ops.block_weights import tied_weights
 from xrelay.targets.native.ops.reductions import SUM, folded
@@ -104,5 +104,5 @@ def _matmul(plan: Plan, op: TensorOp, left: Tensor, right: Tensor) -> Tensor:
     if has_many_zeros(op.inputs[0]) and (sparse := _sparse_product(plan, left, right)):
         return sparse.reshape(shape).cast(dtype)
     if dtype in INTEGER:
-        left, right = (each.cast(dtype if BITS[dtype] >= 32 else "int32") for each in (left, right))
+        left, right = (each.cast(wider(dtype, "int32")) for each in (left, right))
     return product(plan, left, right, batch).reshape(shape).cast(dtype)

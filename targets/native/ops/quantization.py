@@ -19,7 +19,8 @@ from xrelay.targets.native.kernels.int8.lookup import ByteTable
 from xrelay.targets.native.kernels.int8.rounding import saturated_bytes
 from xrelay.targets.native.kernels.reductions.ranges import range_with_zero
 from xrelay.targets.native.llvm.dots import has_wide_integers
-from xrelay.targets.native.llvm.values import BITS, NARROW, Value
+from xrelay.targets.native.llvm.dtypes import BITS, NARROW
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.nodes import Apply, Buffer, Literal, Load, Node
 from xrelay.targets.native.ops.block_weights import coded_weights, fields
@@ -253,10 +254,8 @@ def _dequantize_blocks(
     zeros = rest[0] if rest else Tensor.full((), 2 ** (spec.bits - 1), "int32")
     if zeros.dtype == "uint8":
         zeros = _unpacked(plan, zeros, spec.bits, scales.shape[-1])
-    data, blocks = (
-        _unpacked(plan, codes, spec.bits, spec.columns),
-        Dequantize(block_size=spec.block_size),
-    )
+    data = _unpacked(plan, codes, spec.bits, spec.columns)
+    blocks = Dequantize(block_size=spec.block_size)
     wide = dtype if dtype == "float64" else "float32"
     scale, zero = (spread(plan, blocks, each, data).cast(wide) for each in (scales, zeros))
     return ((data.cast(wide) - zero) * scale).cast(dtype)

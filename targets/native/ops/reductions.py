@@ -20,17 +20,11 @@ from xrelay.targets.native.kernels.reductions.rows import reduce
 from xrelay.targets.native.kernels.reductions.scans import scan
 from xrelay.targets.native.kernels.reductions.sums import Fold
 from xrelay.targets.native.llvm import vector_math
-from xrelay.targets.native.llvm.values import NARROW, Value
+from xrelay.targets.native.llvm.dtypes import NARROW
+from xrelay.targets.native.llvm.values import Value
+from xrelay.targets.native.llvm.vector_math import is_nan, maximum, minimum
 from xrelay.targets.native.narrow import widened
-from xrelay.targets.native.ops.elementwise import (
-    TRANSCENDENTAL,
-    divide,
-    function_of,
-    is_nan,
-    maximum,
-    minimum,
-    unless,
-)
+from xrelay.targets.native.ops.elementwise import TRANSCENDENTAL, divide, function_of, unless
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Tensor, apply, typical

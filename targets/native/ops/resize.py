@@ -74,10 +74,8 @@ def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, sc
     data = plan.stored(data)
     old, shape, load = data.shape[axis], replace_dims(data.shape, axis, count), data.load
     like = Tensor.full(shape, 0, "int64")
-    positions, mode = (
-        Tensor.positions((count,)).cast("float64"),
-        spec.coordinate_transformation_mode,
-    )
+    positions = Tensor.positions((count,)).cast("float64")
+    mode = spec.coordinate_transformation_mode
     at = apply(_coordinate, positions, old, count, parameters=(scale, mode))
     # The interpreter leaves an axis alone if its stated size turns out to be the old one.
     same = select(Relation(old, "==", count), int(scale is None and not spec.resample_all), 0)
@@ -160,8 +158,7 @@ class _Resizing(Producer):
             place, count, scale = order.index(axis), self.sizes[axis], self.changes[axis]
             even = _evenly_picked(plan, self.spec, data, place, count, scale)
             data = even or _resampled(plan, self.spec, data, place, count, scale)
-        if (read := work.read_of(result)) is not None:
-            plan.assign(work.substitute({read: data.transpose(inverse(order)).node}))
+        plan.assign_with(work, result, data.transpose(inverse(order)))
 
 
 @lowers(Resize, refuse=_unusual_resize, binds=True)

@@ -2,14 +2,16 @@
 
 import itertools
 import operator
-from functools import reduce
+from functools import partial, reduce
 
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops.detection import RoiAlign
 from xrelay.dialects.ops.sampling import GridSample
+from xrelay.targets.native.kernels.windows.images import channels_first
 from xrelay.targets.native.kernels.windows.regions import align_regions
-from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.llvm.dtypes import wider
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.ops.elementwise import floor_mod
 from xrelay.targets.native.ops.indexing import pick
 from xrelay.targets.native.plan import Plan
@@ -50,9 +52,8 @@ def _taps(
     at = apply(_position, coordinates, size, parameters=(spec.padding_mode, spec.align_corners))
     at = plan.copy(at)
     if spec.method == "nearest":
-        pairs = [
-            (apply(Value.intrinsic, at, parameters=("rint",)), Tensor.full(at.shape, 1, at.dtype))
-        ]
+        nearest = apply(Value.intrinsic, at, parameters=("rint",))
+        pairs = [(nearest, Tensor.full(at.shape, 1, at.dtype))]
     else:
         low = apply(Value.intrinsic, at, parameters=("floor",))
         pairs = [(low, low + 1 - at), (low + 1, at - low)]
@@ -75,17 +76,17 @@ def _grid_sample(plan: Plan, op: TensorOp, data: Tensor, grid: Tensor) -> Tensor
     spec, shape, rank = op.spec_as(GridSample), result_shape(op), data.rank
     is_deep = typical(shape[1]) >= _MANY_CHANNELS
     data = _with_channels_last(plan, data) if is_deep else plan.stored(data)
-    grid = plan.stored(grid.cast(max("float32", grid.dtype, key=BITS.__getitem__)))
+    grid = plan.stored(grid.cast(wider("float32", grid.dtype)))
     if spec.coordinate_axis == -1:
-        grid = grid.transpose((0, rank - 1, *range(1, rank - 1)))
+        grid = channels_first(grid)
     taps = [
         _taps(plan, spec, grid.slice(1, rank - 1 - axis, 1), data.shape[axis])
         for axis in range(2, rank)
     ]
-    wide, terms = max(data.dtype, grid.dtype, key=BITS.__getitem__), list[Tensor]()
+    wide, terms = wider(data.dtype, grid.dtype), list[Tensor]()
     for choice in itertools.product(*taps):
         pixels, weights = zip(*choice)
-        least = reduce(lambda a, b: apply(Value.at_most, a, b), pixels)
+        least = reduce(partial(apply, Value.at_most), pixels)
         steps = (apply(Value.at_least, at, 0) * s for at, s in zip(pixels, data.strides[2:]))
         parts = reduce(operator.add, steps), reduce(operator.mul, weights), least
         offset, weight, least = (each.resized(shape) for each in parts)
@@ -97,7 +98,7 @@ def _grid_sample(plan: Plan, op: TensorOp, data: Tensor, grid: Tensor) -> Tensor
 
 @lowers(RoiAlign)
 def _roi_align(plan: Plan, op: TensorOp, data: Tensor, rois: Tensor) -> Tensor:
-    wide, rois = (e.cast(max("float32", e.dtype, key=BITS.__getitem__)) for e in (data, rois))
+    wide, rois = (e.cast(wider("float32", e.dtype)) for e in (data, rois))
     result = plan.allocate(result_shape(op), wide.dtype, _channels_last(4))
     align_regions(plan, op.spec_as(RoiAlign), _with_channels_last(plan, wide), rois, result)
     return result.cast(data.dtype)

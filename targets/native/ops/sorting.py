@@ -12,8 +12,9 @@ from xrelay.dialects.ops.sorting import Argsort, Argwhere, Sort, Sorting, TopK
 from xrelay.targets.native.kernels.concatenation import join
 from xrelay.targets.native.kernels.indexing.sorting import keys_of, order_of, true_positions
 from xrelay.targets.native.kernels.indexing.suppression import suppress
-from xrelay.targets.native.llvm.values import BITS, Value
-from xrelay.targets.native.ops.elementwise import maximum, minimum
+from xrelay.targets.native.llvm.dtypes import wider
+from xrelay.targets.native.llvm.values import Value
+from xrelay.targets.native.llvm.vector_math import maximum, minimum
 from xrelay.targets.native.ops.indexing import pick
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype
@@ -80,10 +81,10 @@ def _suppress(
     measures = _side_by_side(plan, [*low, *high, (high[0] - low[0]) * (high[1] - low[1])])
     passes = Tensor.full(scores.shape, True, "bool")
     if least is not None:
-        wide = max(scores.dtype, least.dtype, key=BITS.__getitem__)
+        wide = wider(scores.dtype, least.dtype)
         floor = least.cast(wide).broadcast(scores.shape)
         passes = apply(operator.gt, scores.cast(wide), floor, dtype="bool")
-    limit = limit.cast(max(limit.dtype, boxes.dtype, key=BITS.__getitem__))
+    limit = limit.cast(wider(limit.dtype, boxes.dtype))
     most = dims.minimum(count, dims.maximum(spec.max_per_class, 0))
     keys = keys_of(apply(Value.__neg__, scores))
     chosen, counts = suppress(plan, measures, keys, passes, limit, most)

@@ -6,7 +6,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.targets.native.kernel import Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import pieces
-from xrelay.targets.native.kernels.strided_loops import Share
+from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.llvm.values import Int
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer

@@ -16,9 +16,9 @@ from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import Piece
-from xrelay.targets.native.kernels.products.tiles import Epilogue
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.reductions.rows import Passes, RowGroup
-from xrelay.targets.native.kernels.strided_loops import Share, ceildiv, part
+from xrelay.targets.native.kernels.tasks import Share, ceildiv, part
 from xrelay.targets.native.llvm.shuffles import joined, sums_of_lanes
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Load
@@ -247,10 +247,8 @@ class FewQueries:
         columns, axis = operands.columns, operands.queries.rank - 1
         assert isinstance(columns, int)
         registers = (kernel.cpu.registers - 4) // self._at_once
-        lanes, runs = (
-            kernel.width(columns, 1 << registers.bit_length() - 1),
-            kernel.argument(self._runs),
-        )
+        lanes = kernel.width(columns, 1 << registers.bit_length() - 1)
+        runs = kernel.argument(self._runs)
         fetch = self._fetcher(kernel, operands.values[0].tensor)
         zero = kernel.constant(0, "float32", min(lanes, kernel.cpu.lanes))
         vectors = [list(range(at, at + zero.lanes)) for at in range(0, lanes, zero.lanes)]

@@ -16,8 +16,9 @@ from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.attention.few_queries import FewQueries, Operands, few_rows
 from xrelay.targets.native.kernels.concatenation import deferred_shapes, pieces
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.products.matmul import Product
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile, row_tiles
+from xrelay.targets.native.kernels.products.tiles import RegisterTile, row_tiles
 from xrelay.targets.native.kernels.reductions.rows import Passes, RowGroup
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer, Load, Node

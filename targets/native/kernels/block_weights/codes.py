@@ -14,10 +14,11 @@ import numpy as np
 
 from xrelay.dialects.dtypes import Array, dtype_name
 from xrelay.targets.native.kernels.products.few_rows import narrowest
-from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Chain, code_chain
-from xrelay.targets.native.llvm.values import BITS, Instructions, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Instructions, Value
 from xrelay.targets.native.nodes import Buffer, Node
 from xrelay.targets.native.tensors import Tensor
 

@@ -30,7 +30,7 @@ def row_dots(coding: Coding) -> Code:
     arrays = ["pointer"] * (1 + len(coding.tables))
     code = Code(coding.cpu, "int64", "int64", "pointer", "int64", "pointer", "int64", *arrays)
     rows, count, left, left_stride, out, out_stride, *weights = code.parameters
-    lanes, share = code.cpu.lanes, (count + (STREAMS - 1)) // STREAMS
+    lanes, share = code.cpu.lanes, count.ceildiv(STREAMS)
     whole, rest = divmod(coding.words, lanes)
     with code.loop(0, share) as first, code.loop(0, rows) as row:
         columns = [(first + share * stream).at_most(count - 1) for stream in range(STREAMS)]

@@ -7,10 +7,10 @@ from functools import cache
 
 from xrelay.targets.native.kernels.block_weights.codes import Coding, exponent_bits
 from xrelay.targets.native.kernels.block_weights.rounding import RoundedRow, scaled_sums
-from xrelay.targets.native.kernels.products.tiles import RegisterTile, Strided
+from xrelay.targets.native.kernels.products.tiles import RegisterTile
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.shuffles import transposed
-from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.llvm.values import Int, Pointer, Strided, Value
 
 
 def _entries(coding: Coding, entries: Value, word: Int, width: int) -> dict[str, Pointer]:

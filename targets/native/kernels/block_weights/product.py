@@ -14,10 +14,11 @@ from xrelay.targets.native.kernels.block_weights.codes import BlockWeights, Codi
 from xrelay.targets.native.kernels.block_weights.dots import row_dots
 from xrelay.targets.native.kernels.block_weights.panels import panel_decoder, rounded_tile
 from xrelay.targets.native.kernels.block_weights.rounding import rounded_rows
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.products.few_rows import FEW_ROWS, streamed_run
 from xrelay.targets.native.kernels.products.matmul import MOST_ROWS, choose_slices
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile, row_tiles
-from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.products.tiles import RegisterTile, row_tiles
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number

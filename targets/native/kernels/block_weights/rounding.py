@@ -6,7 +6,8 @@ from typing import NamedTuple
 from xrelay.dialects import dims
 from xrelay.targets.native.kernel import AnyStrideKernel
 from xrelay.targets.native.kernels.block_weights.codes import Coding
-from xrelay.targets.native.llvm.values import BITS, Pointer, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor
 

@@ -7,10 +7,11 @@ from functools import cache
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.targets.native.kernel import Cursor, Kernel
-from xrelay.targets.native.kernels.strided_loops import Share
+from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.values import BITS, Int, Pointer, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Node
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor, apply
@@ -88,7 +89,7 @@ def _sort(cpu: Cpu, places: int) -> Code:
 def true_lanes(kernel: Kernel, truths: Value, mask: Value | None = None) -> Iterator[Value]:
     """A loop over the numbers of the lanes that are in use and true. A scalar fills `LANES`."""
     truths = truths.splat(max(truths.lanes, LANES)) if mask is None else truths & mask
-    left = kernel.variable(truths.bitcast(f"uint{truths.lanes}").cast("int64"))
+    left = kernel.variable(truths.as_bits().cast("int64"))
     with kernel.forever() as done:
         with kernel.when(left.value.equals(0)):
             kernel.jump(done)

@@ -75,7 +75,7 @@ class _Kept:
         def meet(bundle: Value) -> None:
             others = [column.load(LANES) for column in self._columns(bundle)]
             are_close = _overlap(others, box).cast(threshold.dtype) > threshold
-            with kernel.when(are_close.bitcast(f"uint{LANES}").differs(0)):
+            with kernel.when(are_close.as_bits().differs(0)):
                 kernel.jump(label)
 
         meets_all = are_few | (threshold < 0)  # boxes that do not touch overlap by 0

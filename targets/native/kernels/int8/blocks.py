@@ -12,7 +12,7 @@ from xrelay.targets.native.kernel import Kernel
 from xrelay.targets.native.kernels.int8.lines import ByteImage, copy_rows
 from xrelay.targets.native.kernels.int8.panels import WORD, Tile, multiply, split_rows
 from xrelay.targets.native.kernels.int8.strips import strip_width
-from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.dots import Dot
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer

@@ -25,13 +25,14 @@ from xrelay.targets.native.kernels.int8.strips import (
     each_strip,
     strip_width,
 )
-from xrelay.targets.native.kernels.strided_loops import Share, ceildiv
+from xrelay.targets.native.kernels.tasks import Share, ceildiv
 from xrelay.targets.native.kernels.windows.images import Sliding, piece_of
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Dot
+from xrelay.targets.native.llvm.dtypes import BITS
 from xrelay.targets.native.llvm.shuffles import joined
-from xrelay.targets.native.llvm.values import BITS, Pointer, Value
+from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Assignment

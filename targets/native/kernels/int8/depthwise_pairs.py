@@ -19,7 +19,7 @@ from xrelay.targets.native.kernels.int8.depthwise import NEIGHBOURS, ByteDepthwi
 from xrelay.targets.native.kernels.int8.lines import ByteImage, Lines
 from xrelay.targets.native.kernels.int8.panels import pinned
 from xrelay.targets.native.kernels.int8.strips import strip_width
-from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.kernels.windows.images import piece_of
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
@@ -121,10 +121,8 @@ def _locate(cpu: Cpu, rank: int) -> Code:
     with code.taps(line) as (number, pixels, inside):
         size = inside.select(last.size, 0)
         with code.loop(0, cells, lanes.lanes) as cell:
-            places, addresses = (
-                lanes + (start + cell),
-                offsets + (pixels + cell * last.pitch).as_integer(),
-            )
+            places = lanes + (start + cell)
+            addresses = offsets + (pixels + cell * last.pitch).as_integer()
             found = ((places >= 0) & (places < size)).select(addresses, fillers)
             (Pointer(table, "int64") + (pitch * number + cell)).store(found)
     return code

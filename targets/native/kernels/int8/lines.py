@@ -13,6 +13,7 @@ import numpy as np
 
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Kernel
+from xrelay.targets.native.kernels.windows.images import is_pointwise
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
@@ -62,7 +63,7 @@ class ByteImage:
     @property
     def is_flat(self) -> bool:
         """Whether the windows, one after the other, are the data's own memory."""
-        return self.data.is_dense and all(map(is_pointwise, self.windows))
+        return self.data.is_dense and is_pointwise(self.windows)
 
     def start(self, kernel: Kernel) -> Pointer:
         return kernel.element(self.data.load, ())
@@ -86,10 +87,6 @@ class ByteImage:
         )
         source = self.arguments(kernel, start, together * channels)
         kernel.call(function, copier, *rows, *sizes, *source)
-
-
-def is_pointwise(window: Window) -> bool:
-    return (window.kernel, window.stride, window.before, window.count) == (1, 1, 0, window.size)
 
 
 class Lines(Code):
@@ -179,10 +176,8 @@ def gather_windows(cpu: Cpu, rank: int) -> Code:
                 source = pixels + (first * last.stride + reach) * last.pitch
                 copy(rows + first * stride, source, last.stride * last.pitch, end - first, run)
                 with code.loop(0, 2) as side:
-                    start, stop = (
-                        side.equals(0).select(left, end),
-                        side.equals(0).select(first, right),
-                    )
+                    start = side.equals(0).select(left, end)
+                    stop = side.equals(0).select(first, right)
                     copy(rows + start * stride, code.fillers, 0, stop - start, run)
                     with code.when(inside & (together > 1)), code.loop(start, stop) as x:
                         cell = x * last.stride + reach

@@ -27,7 +27,7 @@ from xrelay.targets.native.kernels.int8.panels import (
     pinned,
     split_bytes,
 )
-from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import paired_products
@@ -106,15 +106,6 @@ def _half_squares(sizes: Value) -> Value:
     return paired_products(sizes, ((sizes.cast("uint16") + 1) >> 1).cast("uint8").at_most(127))
 
 
-def _any(flags: Value) -> Value:
-    return _as_bits(flags).differs(0)
-
-
-def _as_bits(flags: Value) -> Value:
-    dtype = f"uint{flags.lanes}"
-    return flags.code.assign(dtype, 1, f"bitcast {flags} to i{flags.lanes}")
-
-
 class _Measure(Code):
     """The source's bytes have some bits to `flip`. `squares` is room for a vector a run."""
 
@@ -158,11 +149,11 @@ class _Measure(Code):
         vectors = [each.bitcast("int32") for each in (*steps, starts, squares)]
         for place, vector in zip(places, vectors):
             place.store(vector)
-        with self.when(_any(is_over)):
+        with self.when(is_over.as_bits().differs(0)):
             is_stray = is_over.cast("int16").bitcast("int32").differs(0)
             for place, vector in zip(places, vectors):
                 place.store(is_stray.select(0, vector))
-            self._add_strays(top, run, _as_bits(is_stray).cast("int64"))
+            self._add_strays(top, run, is_stray.as_bits().cast("int64"))
         (record + LENGTH).store(self.constant(1))
 
     def _add_strays(self, top: Value, run: Value, bits: Value) -> None:
@@ -188,7 +179,7 @@ class _Measure(Code):
                 places = [(self.squares + at * _LANES).view("int16") for at in halves]
                 squares = _saturated_sum(*(each.load(2 * _LANES) for each in places))
                 places[0].store(squares)
-                is_over = _any(squares > self.limit(level * self.runs + run))
+                is_over = (squares > self.limit(level * self.runs + run)).as_bits().differs(0)
                 first, second = (records + at * RECORD for at in halves)
                 own = (first + LENGTH).load()
                 if self.is_signed:

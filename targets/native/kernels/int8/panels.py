@@ -13,7 +13,7 @@ import numpy as np
 
 from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernels.int8.strips import strip_width
-from xrelay.targets.native.kernels.strided_loops import ceildiv
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.code import Code, Variable
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Dot

@@ -11,18 +11,15 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
 from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights
-from xrelay.targets.native.kernels.int8.lines import (
-    ByteImage,
-    is_pointwise,
-)
+from xrelay.targets.native.kernels.int8.lines import ByteImage
 from xrelay.targets.native.kernels.int8.measured_blocks import MeasuredBlock
 from xrelay.targets.native.kernels.int8.strips import (
     StripEpilogue,
     each_strip,
     strip_width,
 )
-from xrelay.targets.native.kernels.strided_loops import ceildiv, part
-from xrelay.targets.native.kernels.windows.images import positions, unless_scattered
+from xrelay.targets.native.kernels.tasks import ceildiv, part
+from xrelay.targets.native.kernels.windows.images import is_pointwise, positions, unless_scattered
 from xrelay.targets.native.llvm.dots import Dot
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer
@@ -141,5 +138,5 @@ class ByteProduct(Producer):
                 epilogue.apply_to_strip(
                     kernel, top, bottom - top, column, count, (block.sums, width)
                 )
-        family = "matmul" if all(map(is_pointwise, image.windows)) else "convolution"
+        family = "matmul" if is_pointwise(image.windows) else "convolution"
         plan.launch(kernel, tasks, family, 2 * pixels * self.weights.values.size)

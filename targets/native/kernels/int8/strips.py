@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel
-from xrelay.targets.native.kernels.products.tiles import Epilogue, Strided
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.values import Int, Value
+from xrelay.targets.native.llvm.values import Int, Strided, Value
 from xrelay.targets.native.nodes import Index, Node
 
 

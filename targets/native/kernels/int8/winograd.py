@@ -9,7 +9,7 @@ But 9 has an inverse modulo 2 ** 32, so only the 64 costs bits, and results of 2
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -25,19 +25,20 @@ from xrelay.targets.native.kernels.int8.lines import ByteImage
 from xrelay.targets.native.kernels.int8.panels import Tile, multiply
 from xrelay.targets.native.kernels.int8.product import choose_tasks
 from xrelay.targets.native.kernels.int8.strips import StripEpilogue, each_strip, strip_width
-from xrelay.targets.native.kernels.strided_loops import ceildiv, part
-from xrelay.targets.native.kernels.windows.images import Sliding, positions
+from xrelay.targets.native.kernels.tasks import ceildiv, part
+from xrelay.targets.native.kernels.windows.images import Sliding, assumed_images, positions
+from xrelay.targets.native.kernels.winograd.transforms import along_both_axes
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import byte_dot, pair_dot
-from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, typical
 
 _SIDE, _CELLS = 4, 6
-_POINTS = _CELLS * _CELLS
+_SQUARE, _POINTS = (_CELLS, _CELLS), _CELLS * _CELLS
 _TAPS_TO_POINTS = np.array(
     [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 12]], np.float32
 )
@@ -68,21 +69,19 @@ def suits_winograd(cpu: Cpu, image: ByteImage, weights: ByteWeights) -> bool:
 
 
 def _is_faster(cpu: Cpu, image: ByteImage, depth: int, outputs: int) -> bool:
-    """An unknown batch counts as one image.
+    """With VNNI there is less to gain, so Winograd's method must win even if things go badly.
 
-    With VNNI there is less to gain, so Winograd's method must win even if things go badly for it:
-    nothing hides the wait for its weights, and an unknown image is as small as is usual at this
-    number of channels.
+    Nothing then hides the wait for its weights, and an unknown image is as small as is usual at
+    this number of channels.
     """
     has_vnni, tile = byte_dot(cpu, 128) is not None, Tile.widest(cpu, pair_dot(cpu))
-    batch, channels = image.data.shape[0], depth // 9
+    images, channels = assumed_images(image.data.shape[0]), depth // 9
     sides = [
         ceildiv(_SIDE_TIMES_CHANNELS, max(channels, outputs))
         if has_vnni and not isinstance(w.count, int)
         else typical(w.count)
         for w in image.windows
     ]
-    images = batch if isinstance(batch, int) else 1
     pixels, patches = (images * math.prod(ceildiv(n, by) for n in sides) for by in (1, _SIDE))
     # The cycles for one channel times a vector of outputs, as int16 and as bytes. Then those to
     # transform a vector of channels or of outputs, at one point.
@@ -193,25 +192,6 @@ def _interpolated(values: Sequence[Value]) -> list[Value]:
     return [zero + even + far_even, odd + far_odd, even + (far_even << 2), last]
 
 
-def _along_both_axes(
-    code: Code,
-    transform: Callable[[Sequence[Value]], list[Value]],
-    read: Callable[[Int], Value],
-    write: Callable[[Int, Value], None],
-) -> None:
-    """`read` and `write` take the numbers of cells in their squares, in row-major order."""
-    with code.loop(0, _CELLS) as column:
-        values = transform([read(column + row * _CELLS) for row in range(_CELLS)])
-        side, lanes = len(values), values[0].lanes
-        square = code.stack(values[0].dtype, _POINTS * lanes)
-        for row, value in enumerate(values):
-            (square + (column + row * _CELLS) * lanes).store(value)
-    with code.loop(0, side) as line:
-        cells = [(square + (line * _CELLS + n) * lanes).load(lanes) for n in range(_CELLS)]
-        for n, value in enumerate(transform(cells)):
-            write(line * side + n, value)
-
-
 @cache
 def _evaluate(cpu: Cpu) -> Code:
     """Takes bytes of [patch, cell, channel] to words of [point, patch, step]."""
@@ -220,9 +200,10 @@ def _evaluate(cpu: Cpu) -> Code:
     with code.loop(0, patches) as patch, code.loop(0, channels, lanes) as channel:
         source = Pointer(cells, "uint8") + (patch * _POINTS * channels + channel)
         target = Pointer(words, "int16") + (2 * patch * steps + channel)
-        _along_both_axes(
+        along_both_axes(
             code,
-            _evaluated,
+            _SQUARE,
+            (_evaluated, _evaluated),
             lambda cell: (source + channels * cell).load(lanes).cast("int16"),
             lambda point, value: (target + 2 * pitch * point).store(value),
         )
@@ -237,9 +218,10 @@ def _interpolate(cpu: Cpu) -> Code:
     ninth = pow(9, -1, 1 << 32)
     with code.loop(0, columns, cpu.lanes) as column:
         source, target = (Pointer(each, "int32") + column for each in (sums, results))
-        _along_both_axes(
+        along_both_axes(
             code,
-            _interpolated,
+            _SQUARE,
+            (_interpolated, _interpolated),
             lambda point: (source + pitch * point).load(cpu.lanes),
             lambda pixel, value: (target + pixel * strip).store(value * ninth >> 6),
         )

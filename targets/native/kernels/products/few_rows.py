@@ -9,7 +9,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.targets.native.kernels.products.tiles import RegisterTile
 from xrelay.targets.native.kernels.reductions.sums import LONGEST_IN_FLOAT32, MOST_TILE_ROWS
-from xrelay.targets.native.kernels.strided_loops import spread
+from xrelay.targets.native.kernels.tasks import spread
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.numbers import Number

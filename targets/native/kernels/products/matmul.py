@@ -7,6 +7,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import dtype_name
 from xrelay.targets.native.kernel import AnyShapeKernel, BytesPackedAfter, Kernel
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.products.few_rows import (
     FEW_ROWS,
     MOST_PANELS,
@@ -15,9 +16,10 @@ from xrelay.targets.native.kernels.products.few_rows import (
     streamed_run,
     streaming_kernel,
 )
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile, row_tiles
+from xrelay.targets.native.kernels.products.tiles import RegisterTile, fetched_share, row_tiles
 from xrelay.targets.native.kernels.reductions.sums import MOST_PIECES
-from xrelay.targets.native.llvm.values import NARROW, Value
+from xrelay.targets.native.llvm.dtypes import NARROW
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
 from xrelay.targets.native.plan import Plan, Producer
@@ -148,9 +150,8 @@ class Product(Producer):
             (sliced,) = plan.choose(choose_slices, depth, step_bytes)
         slice_depth = kernel.argument(sliced)
         in_one_call = sliced if dims.proves_le(sliced, tile.longest_run) else depth
-        # While the tiles use a slice, each fetches its share of the next.
-        tiles = (bottom - top + (tile.rows - 1)) // tile.rows
-        share = (tiles + (step_bytes - 1)) // tiles
+        tiles = (bottom - top).ceildiv(tile.rows)
+        share = fetched_share(step_bytes, tiles)
         sum_rows = MOST_PANELS * PANEL_ROOM if few else MOST_ROWS
         all_sums = kernel.scratch(self.dtype, sum_rows * tile.width)
         packed = None if weights is None else tile.pack_constant(plan, weights)

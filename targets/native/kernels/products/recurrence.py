@@ -20,7 +20,7 @@ from xrelay.targets.native.kernel import AnyStrideKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import join
 from xrelay.targets.native.kernels.products.few_rows import FEW_ROWS
 from xrelay.targets.native.kernels.products.tiles import RegisterTile
-from xrelay.targets.native.kernels.strided_loops import part
+from xrelay.targets.native.kernels.tasks import part
 from xrelay.targets.native.llvm import atomics
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
@@ -171,7 +171,7 @@ def _compute_group(
 
     values = [work.value.node for work in each.writes]
     top, count = place.rows[0], place.rows[1] - place.rows[0]
-    tiles = (count + (tile.rows - 1)) // tile.rows
+    tiles = count.ceildiv(tile.rows)
     with kernel.loop(0, tiles) as index:
         start, end = part(count, index, tiles)  # evenly, as a low tile waits for its own sums
         first, rows = top + start, end - start

@@ -19,10 +19,11 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.products.bfloat16 import uses_bf16
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile
+from xrelay.targets.native.kernels.products.tiles import RegisterTile
 from xrelay.targets.native.kernels.reductions.sums import MOST_PIECES
-from xrelay.targets.native.kernels.strided_loops import ceildiv, part
+from xrelay.targets.native.kernels.tasks import ceildiv, part
 from xrelay.targets.native.kernels.windows.convolution import PixelBlocks, is_finite, packed_panels
 from xrelay.targets.native.kernels.windows.images import (
     Image,
@@ -221,15 +222,15 @@ def _mask_function(cpu: Cpu, is_ragged: bool) -> Code:
     """Takes a table of each pixel's taps to a mask for each pair and tap."""
     code = Code(cpu, "int64", "pointer", "int64", "int64", "pointer")
     (count, table, taps, channels, masks), lanes = code.parameters, cpu.lanes
-    words, bits = (channels + (_WORD - 1)) // _WORD, f"uint{lanes}"
+    words, bits = channels.ceildiv(_WORD), f"uint{lanes}"
     with code.loop(0, count, 2) as first, code.loop(0, taps) as tap:
         rows = _pair(Pointer(table, "int64") + tap, first, taps)
         mask = Pointer(masks, "int64") + ((first >> 1) * taps + tap) * words
         (mask + (words - 1)).store(code.constant(0))
-        with code.loop(0, (channels + (lanes - 1)) // lanes) as at:
+        with code.loop(0, channels.ceildiv(lanes)) as at:
             inside = code.first_lanes(channels - at * lanes, lanes) if is_ragged else None
             a, b = ((row + at * lanes).load(lanes, inside).bitcast("int32") for row in rows)
-            (mask.view(bits) + at).store((a | b).bitcast("float32").differs(0).bitcast(bits))
+            (mask.view(bits) + at).store((a | b).bitcast("float32").differs(0).as_bits())
     return code
 
 
@@ -239,7 +240,7 @@ def _micro_kernel(tile: RegisterTile) -> Code:
     code = Code(tile.cpu, "pointer", "pointer", "int64", *("pointer",) * 3, "int64")
     *rows, depth, mask, piece, out, done = code.parameters
     for sums in tile.registers(code, code.constant(2), Pointer(out, tile.dtype), tile.width, done):
-        with code.loop(0, (depth + (_WORD - 1)) // _WORD) as word:
+        with code.loop(0, depth.ceildiv(_WORD)) as word:
             bits = code.variable((Pointer(mask, "int64") + word).load())
             starts = [Pointer(row, tile.dtype) + word * _WORD for row in rows]
             weights = Pointer(piece, tile.dtype) + word * (_WORD * tile.width)

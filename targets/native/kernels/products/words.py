@@ -21,7 +21,8 @@ from xrelay.targets.native.kernels.products.tiles import RegisterTile
 from xrelay.targets.native.kernels.windows.convolution import ConvolutionKernel
 from xrelay.targets.native.kernels.windows.images import positions
 from xrelay.targets.native.llvm.dots import Dot
-from xrelay.targets.native.llvm.values import BITS, Value
+from xrelay.targets.native.llvm.dtypes import BITS
+from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor, apply
@@ -52,10 +53,8 @@ def word_product(plan: Plan, dot: Dot, left: Tensor, right: Tensor, shape: Shape
         left = plan.reshape(left, (dims.product(shape[:-1]), depth))
         right = right.reshape(right.shape[-2:])
     else:
-        left, right = (
-            left.broadcast((*batch, rows, depth)),
-            right.broadcast((*batch, depth, columns)),
-        )
+        left = left.broadcast((*batch, rows, depth))
+        right = right.broadcast((*batch, depth, columns))
     product = Product(left, right, shape, dot.sums, tile=_tile(plan, dot, columns))
     return plan.pending(_Sealed(product, shape, dot.sums))
 

@@ -6,8 +6,9 @@ uint32 the most negative. A NaN outranks the infinity of its sign, so it needs n
 
 from xrelay.dialects import dims
 from xrelay.targets.native.kernel import Cursor, Kernel
-from xrelay.targets.native.kernels.reductions.rows import Fold, reduce
-from xrelay.targets.native.kernels.strided_loops import Share
+from xrelay.targets.native.kernels.reductions.rows import reduce
+from xrelay.targets.native.kernels.reductions.sums import Fold
+from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor, apply

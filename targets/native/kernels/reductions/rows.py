@@ -17,8 +17,8 @@ from xrelay.dialects.dims import Shape
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.reductions.sums import Fold, Totals
-from xrelay.targets.native.kernels.strided_loops import Share
-from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.kernels.tasks import Share
+from xrelay.targets.native.llvm.values import Int, Pointer, Strided, Value
 from xrelay.targets.native.nodes import Apply, Buffer, Index, Load, Node
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Space, Tensor, dense_strides, inverse, typical
@@ -76,10 +76,6 @@ class RowGroup(NamedTuple):
     """From a row's number in the group."""
     meanwhile: Callable[[Value], None] | None = None
     """Runs for each row in the costliest pass, which hides what it waits for."""
-
-
-Lines = tuple[Pointer, Int]
-"""A row of memory for each row of a group: the first, and their stride."""
 
 
 class Passes:
@@ -144,7 +140,7 @@ class Passes:
         self,
         kernel: Kernel,
         group: RowGroup,
-        given: Mapping[Node, Lines] | None = None,
+        given: Mapping[Node, Strided] | None = None,
         spans_rows: bool = True,
     ) -> Iterator[tuple[Value, Cursor]]:
         """Reduce a group of rows, with vectors along them. Yields the last pass, and its row.
@@ -200,16 +196,16 @@ class Passes:
         kernel: Kernel,
         body: Node,
         later: Sequence[Node],
-        lines: Mapping[Node, Lines],
+        lines: Mapping[Node, Strided],
         rows: int,
         lanes: int,
-    ) -> dict[Node, Lines]:
+    ) -> dict[Node, Strided]:
         """Memory for what this pass computes and later ones need: that of a spent node, if any."""
         wanted = self._worth_saving(body, later, lines)
         needed = nodes.walk(later, lambda node: node in lines or node in wanted)
         spent = [node for node in lines if node not in needed]
         stride = (self.space.shape[-1] // lanes + 1) * lanes
-        saved: dict[Node, Lines] = {}
+        saved: dict[Node, Strided] = {}
         for node in wanted:
             if old := next((each for each in spent if each.dtype == node.dtype), None):
                 spent.remove(old)
@@ -223,7 +219,7 @@ class Passes:
             yield from row.sweep((root,), self.space.rank - 1, self.space.shape[-1], lanes)
 
     def _worth_saving(
-        self, body: Node, later: Sequence[Node], rows: Mapping[Node, Lines]
+        self, body: Node, later: Sequence[Node], rows: Mapping[Node, Strided]
     ) -> list[Node]:
         axis = self.space.rank - 1
         if axis != self.outer or typical(self.space.shape[axis]) > _LONGEST_SAVED_ROW:

@@ -3,7 +3,7 @@
 from xrelay.targets.native import nodes
 from xrelay.targets.native.kernel import Cursor, Kernel
 from xrelay.targets.native.kernels.reductions.sums import Fold
-from xrelay.targets.native.kernels.strided_loops import Share
+from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Assignment, Tensor
 

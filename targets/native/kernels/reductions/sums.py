@@ -14,7 +14,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.targets.native.kernel import Kernel
 from xrelay.targets.native.llvm.code import Code
-from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.llvm.values import Pointer, Strided, Value
 
 MOST_PIECES = 32
 """A product's depth is cut into at most so many pieces, since each ends rounded to float32."""
@@ -28,7 +28,7 @@ def needs_runs(dtype: str, terms: Dim) -> bool:
 
 def equal_run(steps: Value, longest: int) -> Value:
     """The length of the fewest runs that are nearly equal, whose ends a processor can predict."""
-    runs = ((steps + (longest - 1)) // longest).at_least(1)
+    runs = (steps.ceildiv(longest)).at_least(1)
     return ((steps + runs - 1) // runs).at_least(1)
 
 
@@ -82,7 +82,7 @@ class TileRuns:
         code: Code,
         rows: Value,
         width: int,
-        out: tuple[Pointer, Int],
+        out: Strided,
         done: Value,
         depth: Value,
     ) -> None:

@@ -15,9 +15,9 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnySizeKernel, Cursor
-from xrelay.targets.native.kernels.products.tiles import Epilogue
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.reductions.sums import Fold, Totals
-from xrelay.targets.native.kernels.strided_loops import Share, ceildiv
+from xrelay.targets.native.kernels.tasks import Share, ceildiv
 from xrelay.targets.native.kernels.windows.images import (
     Image,
     Sliding,

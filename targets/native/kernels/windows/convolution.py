@@ -21,9 +21,10 @@ from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile, row_tiles
+from xrelay.targets.native.kernels.epilogue import Epilogue
+from xrelay.targets.native.kernels.products.tiles import RegisterTile, fetched_share, row_tiles
 from xrelay.targets.native.kernels.reductions.sums import MOST_PIECES, TileRuns, equal_run
-from xrelay.targets.native.kernels.strided_loops import part
+from xrelay.targets.native.kernels.tasks import part
 from xrelay.targets.native.kernels.windows.images import Image, epilogue_by_group, unless_scattered
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
@@ -116,7 +117,7 @@ class ConvolutionKernel(Producer):
 
         kernel = AnyShapeKernel(plan.cpu)
         height, count, runs = map(kernel.argument, (pixels, *blocks))
-        all_tiles = (height + (tile.rows - 1)) // tile.rows
+        all_tiles = height.ceildiv(tile.rows)
         top, bottom = part(all_tiles, kernel.task // runs, count)
         top, bottom = top * tile.rows, (bottom * tile.rows).at_most(height)
         table = kernel.scratch("int64", _ROOM * taps)
@@ -159,8 +160,8 @@ class _Block:
         inputs, deepest = kernel.argument(self.inputs), deepest_piece(tile)
         in_pieces = not dims.proves_le(taps * self.inputs, deepest)
         sums = kernel.scratch(tile.dtype, (_ROOM if in_pieces else tile.rows) * tile.width)
-        tiles = ((self.bottom - top + (tile.rows - 1)) // tile.rows).at_least(1)
-        share = (tiles + (tile.width * tile.itemsize - 1)) // tiles
+        tiles = ((self.bottom - top).ceildiv(tile.rows)).at_least(1)
+        share = fetched_share(tile.step_bytes, tiles)
         with ExitStack() as loops:
             tap, channel, count, length = 0, 0, taps, inputs
             if in_pieces:
@@ -170,7 +171,6 @@ class _Block:
                 tap, count, channel, length = loops.enter_context(pieces)
             done, depth = inputs * tap + channel, length * count
             piece, is_last = panel + done * tile.width, (done + depth).equals(inputs * taps)
-            # While the tiles use this piece, each fetches its share of the next.
             following = (piece + depth * tile.width).view("int8")
             with row_tiles(kernel, top, self.bottom, tile.rows) as (index, first, taken):
                 out = sums + (first - top) * tile.width if in_pieces else sums
@@ -206,7 +206,7 @@ def packed_panels(plan: Plan, tile: RegisterTile, weights: Array) -> Buffer:
 
 @cache
 def _micro_kernel(tile: RegisterTile) -> Code:
-    """`Tile.multiply` for rows that are in pieces, which start `skip` after a table's addresses.
+    """A product whose rows are in pieces, which start `skip` after the addresses in a table.
 
     Unless `done` is 0, it adds to the sums that are in `out`.
     """

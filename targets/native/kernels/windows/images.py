@@ -19,7 +19,7 @@ from xrelay.dialects.ir.shape_rules import replace_dims
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import Cursor, Kernel
 from xrelay.targets.native.kernels.concatenation import join
-from xrelay.targets.native.kernels.products.tiles import Epilogue
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
@@ -183,8 +183,7 @@ class _Interleaved(Sliding):
             piece = work
             for axis, (start, step) in enumerate(zip(phase, self.steps), 1):
                 piece = piece.slice(axis, start, part.shape[axis], step)
-            if (read := piece.read_of(result)) is not None:
-                plan.assign(piece.substitute({read: part.node}))
+            plan.assign_with(piece, result, part)
 
 
 def interleaved(

@@ -14,9 +14,9 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnySizeKernel, Cursor, Kernel
-from xrelay.targets.native.kernels.products.tiles import Epilogue
+from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.reductions.sums import Fold
-from xrelay.targets.native.kernels.strided_loops import Share
+from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.kernels.windows.images import Sliding, row_at
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value

@@ -3,23 +3,19 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
 from functools import reduce
 
 from xrelay.dialects.ops.detection import RoiAlign
 from xrelay.targets.native.kernel import Cursor, Kernel
-from xrelay.targets.native.kernels.strided_loops import Share
+from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.llvm.values import Int, Value
+from xrelay.targets.native.llvm.vector_math import maximum
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor
 
 _MOST_POINTS = 1 << 16
 """Along one side of a bin."""
 _USUAL_COST = 40
-
-
-def _larger(a: Value, b: Value) -> Value:
-    return b.differs(b).select(b, a.at_least(b))
 
 
 class _Side:
@@ -54,10 +50,8 @@ def align_regions(plan: Plan, spec: RoiAlign, data: Tensor, rois: Tensor, result
     """`data` is a view. It and the result are best channels-last."""
     plan.fill(rois.node)
     kernel, (count, channels, *bins) = Kernel(plan.cpu), result.shape
-    corners: Callable[[Value, Value], Value] = (
-        _larger if spec.mode == "max_corner" else operator.add
-    )
-    pool, first = (operator.add, 0) if spec.mode == "avg" else (_larger, -math.inf)
+    corners = maximum if spec.mode == "max_corner" else operator.add
+    pool, first = (operator.add, 0) if spec.mode == "avg" else (maximum, -math.inf)
     share = Share(plan, kernel, (count, *bins), 1, channels * _USUAL_COST)
     with share.rows() as ((region, *place), _):
         image, x1, y1, x2, y2 = (Cursor(kernel, [region, i]).value(rois.node) for i in range(5))

@@ -16,8 +16,9 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnySizeKernel, Kernel
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile
-from xrelay.targets.native.kernels.strided_loops import Share, ceildiv
+from xrelay.targets.native.kernels.epilogue import Epilogue
+from xrelay.targets.native.kernels.products.tiles import RegisterTile
+from xrelay.targets.native.kernels.tasks import Share, ceildiv
 from xrelay.targets.native.kernels.windows.images import (
     WHOLE_ROW,
     Sliding,
@@ -27,7 +28,7 @@ from xrelay.targets.native.kernels.windows.images import (
 )
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
-from xrelay.targets.native.llvm.values import Int, Pointer, Value
+from xrelay.targets.native.llvm.values import Int, Pointer, Strided, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Assignment, Tensor, dense_strides, typical
@@ -74,7 +75,7 @@ class _Thin(Sliding):
         kernel: Kernel,
         epilogue: Epilogue,
         pixels: tuple[Int, Int],
-        left: tuple[Pointer, Int],
+        left: Strided,
         offsets: Array | None = None,
     ) -> None:
         """`pixels` is the first and their number, and `left` their data and its stride.
@@ -84,10 +85,8 @@ class _Thin(Sliding):
         (first, count), (start, stride), outputs = pixels, left, self.weights.shape[-1]
         tile = _tile(plan.cpu, outputs)
         lanes, width = tile.lanes, ceildiv(outputs, tile.width) * tile.width
-        weights, depth = (
-            kernel.address(self._packed(plan, tile, width)),
-            math.prod(self.weights.shape[:-1]),
-        )
+        weights = kernel.address(self._packed(plan, tile, width))
+        depth = math.prod(self.weights.shape[:-1])
         steps, last = kernel.argument(depth), kernel.argument(max(outputs - lanes, 0))
         filled, zero = None if outputs >= lanes else outputs, kernel.constant(0, self.dtype, lanes)
         table = (
@@ -148,10 +147,8 @@ class ThinPointwise(_Thin):
         tile_rows = _tile(plan.cpu, self.weights.shape[-1]).rows
         share = Share(plan, kernel, (dims.ceildiv(pixels, tile_rows),), 1, self._cost * tile_rows)
         with share.groups(WHOLE_ROW if data.is_view else _COMPUTED_TILES) as (first, tiles, _):
-            top, stride = (
-                first * tile_rows,
-                kernel.argument(data.strides[0] if data.is_view else inputs),
-            )
+            top = first * tile_rows
+            stride = kernel.argument(data.strides[0] if data.is_view else inputs)
             count = (kernel.argument(pixels) - top).at_most(tiles * tile_rows)
             if data.is_view:
                 rows = kernel.element(data.load, []) + top * stride

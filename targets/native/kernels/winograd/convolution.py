@@ -6,7 +6,7 @@ point, and the patch is interpolated from those. Along any further axis, each of
 *planes* counts as more channels.
 
 The transforms would smear an outlier, an infinity or a NaN over the patch, so one that is not safe
-(see `winograd_safety`) or not finite is computed directly.
+(see `safety.py`) or not finite is computed directly.
 """
 
 import math
@@ -23,8 +23,9 @@ from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
-from xrelay.targets.native.kernels.products.tiles import Epilogue, RegisterTile, micro_kernel
-from xrelay.targets.native.kernels.strided_loops import ceildiv, part
+from xrelay.targets.native.kernels.epilogue import Epilogue
+from xrelay.targets.native.kernels.products.tiles import RegisterTile, fetched_share, micro_kernel
+from xrelay.targets.native.kernels.tasks import ceildiv, part
 from xrelay.targets.native.kernels.windows.images import (
     Image,
     Sliding,
@@ -130,10 +131,8 @@ def choose_blocks(
     groups: Number, patches: Number, panels: Number, fitting: Number, threads: Number
 ) -> PatchBlocks:
     """`fitting` is how many patches the cache has room for."""
-    most, threads = (
-        fitting.at_least(_LEAST_IN_BLOCK).at_most(_MOST_IN_BLOCK),
-        threads.ceildiv(groups),
-    )
+    most = fitting.at_least(_LEAST_IN_BLOCK).at_most(_MOST_IN_BLOCK)
+    threads = threads.ceildiv(groups)
     count = patches.ceildiv(most).rounded_up(threads).at_most(patches.ceildiv(6))
     are_few = (patches <= _MOST_SHARED) & groups.equals(1) & (panels >= threads)
     runs = threads.ceildiv(count).at_most(panels)
@@ -226,8 +225,8 @@ class Winograd(Sliding):
             shared.equals(0).select(own.address, kernel.address(common).address), self.dtype
         )
         sums = kernel.scratch(self.dtype, points * (_MOST_IN_BLOCK * tile.width + _GAP))
-        sums_stride, tiles = height * tile.width + _GAP, (height + (tile.rows - 1)) // tile.rows
-        share = (tiles + (tile.width * 4 - 1)) // tiles
+        sums_stride, tiles = height * tile.width + _GAP, height.ceildiv(tile.rows)
+        share = fetched_share(tile.step_bytes, tiles)
         safety, any_safe = left + points * (height * pitch + _GAP), kernel.variable(0)
         with kernel.loop(0, height) as offset:
             any_safe.value |= (safety + offset * pitch).load().cast("int64")
@@ -315,11 +314,9 @@ class Winograd(Sliding):
         pixels: Pointer,
         is_packed: Value,
     ) -> None:
-        weights, inputs, outputs = (
-            self._weights,
-            self._weights.shape[2],
-            kernel.argument(self._outputs),
-        )
+        weights = self._weights
+        inputs = self._weights.shape[2]
+        outputs = kernel.argument(self._outputs)
         data, panel = (
             kernel.scratch(self.dtype, n * inputs)
             for n in (self.patch.points, self.patch.taps * tile.width)
@@ -347,11 +344,9 @@ class Winograd(Sliding):
 
     def _packed(self, plan: Plan, tile: RegisterTile) -> Buffer:
         """For each panel, its matrix at each point."""
-        weights, inputs, matrix = (
-            self._weights,
-            self._weights.shape[2],
-            self.patch.weight_transform(),
-        )
+        weights = self._weights
+        inputs = self._weights.shape[2]
+        matrix = self.patch.weight_transform()
         starts = range(0, self._outputs, tile.width)
         parts = [
             each[..., at : at + tile.width]

@@ -60,6 +60,10 @@ class Patch(NamedTuple):
     across: Scheme
 
     @property
+    def grid(self) -> tuple[int, int]:
+        return self.down.cells, self.across.cells
+
+    @property
     def points(self) -> int:
         return self.down.cells * self.across.cells
 

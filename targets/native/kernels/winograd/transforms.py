@@ -5,29 +5,30 @@ from functools import cache
 
 from xrelay.targets.native.kernels.products.tiles import RegisterTile
 from xrelay.targets.native.kernels.winograd.safety import return_whether_safe
-from xrelay.targets.native.kernels.winograd.schemes import Patch, Scheme
+from xrelay.targets.native.kernels.winograd.schemes import Patch
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Pointer, Value
 
 
-def _along_both_axes(
+def along_both_axes(
     code: Code,
-    transform: Callable[[Scheme, Sequence[Value]], list[Value]],
-    patch: Patch,
+    grid: tuple[int, int],
+    transforms: Sequence[Callable[[Sequence[Value]], list[Value]]],
     read: Callable[[Value], Value],
     write: Callable[[Value, Value], None],
 ) -> None:
     """Transform a grid of vectors. `read` and `write` take an element's row-major number."""
-    lanes, width = code.cpu.lanes, patch.across.cells
-    between = code.stack("float32", patch.points * lanes)
+    (height, width), (down, across) = grid, transforms
     with code.loop(0, width) as column:
-        cells = [read(column + row * width) for row in range(patch.down.cells)]
-        for row, value in enumerate(results := transform(patch.down, cells)):
+        results = down([read(column + row * width) for row in range(height)])
+        lanes = results[0].lanes
+        between = code.stack(results[0].dtype, height * width * lanes)
+        for row, value in enumerate(results):
             (between + (column + row * width) * lanes).store(value)
     with code.loop(0, len(results)) as row:
         cells = [(between + (row * width + column) * lanes).load(lanes) for column in range(width)]
-        for column, value in enumerate(results := transform(patch.across, cells)):
+        for column, value in enumerate(results := across(cells)):
             write(row * len(results) + column, value)
 
 
@@ -51,7 +52,7 @@ def data_function(cpu: Cpu, patch: Patch, is_ragged: bool) -> Code:
         def write(number: Value, value: Value) -> None:
             (first + number * stride).store(value)
 
-        _along_both_axes(code, Scheme.evaluated, patch, read, write)
+        along_both_axes(code, patch.grid, [each.evaluated for each in patch], read, write)
     return_whether_safe(code, patch, is_ragged, table, planes, channels, *for_safety)
     return code
 
@@ -74,8 +75,8 @@ def result_function(tile: RegisterTile, patch: Patch) -> Code:
             if len(written) == patch.across.side:
                 total.value += sum(written[1:], written[0])
 
-        _along_both_axes(code, Scheme.interpolated, patch, read, write)
-    code.leave((total.value * 0).differs(0).fold(lambda a, b: a | b).cast("int64"))
+        along_both_axes(code, patch.grid, [each.interpolated for each in patch], read, write)
+    code.leave((total.value * 0).differs(0).any().cast("int64"))
     return code
 
 
