@@ -21,11 +21,11 @@ test-models: $(VENV)/installed-test
 
 # Needs PyTorch: first `$(BIN)/pip install torch==2.13.0`, or its CPU build.
 test-torch: $(VENV)/installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m torch tests/pytorch tests/test_docs.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m torch tests/pytorch tests/test_docs.py tests/test_fuzz.py
 
 # Without the `-k`, the ops that only decompose run too, which takes a minute more.
 test-iree: $(VENV)/installed-iree
-	$(BIN)/pytest -q -m 'iree and not models' tests/passes/test_to_linalg_values.py
+	$(BIN)/pytest -q -m 'iree and not models' tests/passes/test_to_linalg_values.py tests/test_fuzz.py
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

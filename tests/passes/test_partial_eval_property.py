@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from random_programs import random_inputs, random_program
+from fuzz.programs import random_inputs, random_program
 
 import xrelay
 from xrelay.dialects.ir.verify import verify

@@ -6,6 +6,7 @@ All arithmetic is on integers, so two right answers are equal bit for bit.
 
 import itertools
 import random
+import re
 
 import numpy as np
 
@@ -283,3 +284,12 @@ class _Generator:
         if leaf:
             return f'full({choice("123")}, shape=[3], dtype="int32")'
         return f"({sub(VECTOR)} {choice('+*')} {sub(choice([VECTOR, INT]))})"
+
+
+def in_floats(text):
+    """The program with float64 for int32. Numbers in attributes, shapes and fields stay."""
+    text = re.sub(
+        r'sum\((shape_of\(.*?), dtype="int32"\)\)', r'cast(sum(\1)), dtype="int32")', text
+    )
+    text = re.sub(r"(?<![\w.\[\"-])(?<!\[\()\d+\b", r"\g<0>f64", text)
+    return text.replace("int32", "float64")

@@ -40,24 +40,24 @@ LIMITS = (
 class Network:
     """Each layer takes an NCHW image and gives one."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, stored, dtype):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.dtype = self.choose(None, None, None, "int8", "int8", "uint8")
+        self.stored, self.dtype = self.choose(*stored), dtype
 
     def choose(self, *options):
         return self.random.choice(options)
 
     def pair(self, x):
-        if self.dtype is None:
+        if self.stored is None:
             return x
-        zero = self.random.randint(-20, 20) + 128 * (self.dtype == "uint8")
-        parameters = np.float32(self.random.uniform(0.03, 0.06)), np.array(zero, self.dtype)
-        stored = relay.qnn.quantize(x, *parameters, out_dtype=self.dtype)
+        zero = self.random.randint(-20, 20) + 128 * (self.stored == "uint8")
+        parameters = np.float32(self.random.uniform(0.03, 0.06)), np.array(zero, self.stored)
+        stored = relay.qnn.quantize(x, *parameters, out_dtype=self.stored)
         return relay.qnn.dequantize(stored, *parameters)
 
     def weight(self, *shape, axis=0):
-        if self.dtype is None:
-            return relay.const(self.numbers.uniform(-0.6, 0.6, shape).astype(np.float32))
+        if self.stored is None:
+            return relay.const(self.numbers.uniform(-0.6, 0.6, shape).astype(self.dtype))
         scale = self.numbers.uniform(0.002, 0.005, self.choose((), shape[axis])).astype(np.float32)
         stored = self.numbers.integers(-127, 128, shape).astype(np.int8)
         return relay.qnn.dequantize(stored, scale, np.zeros(scale.shape, np.int8), axis=axis)
@@ -188,9 +188,9 @@ def resize(n, x):
     return relay.image.resize(x, scales=scales, method=method, coordinate_transformation_mode=mode)
 
 
-def random_network(seed):
+def random_network(seed, stored=(None, None, None, "int8", "int8", "uint8"), dtype="float32"):
     """The module, three sets of inputs for it, and whether it is quantised."""
-    n = Network(seed)
+    n = Network(seed, stored, dtype)
     shape = (n.choose(2, 3, 4), n.choose(4, 5, 6), n.choose(4, 6))
 
     def model(x):
@@ -200,11 +200,11 @@ def random_network(seed):
         return values[-1], n.choose(*values[1:])
 
     batch = n.choose(1, 1, 2, "n")
-    module = relay.trace(model, x=relay.tensor((batch, *shape), "float32"))
+    module = relay.trace(model, x=relay.tensor((batch, *shape), dtype))
     xrelay.apply(module, "simplify")
     size = (3 if batch == "n" else batch, *shape)
-    inputs = [{"x": n.numbers.normal(size=size).astype(np.float32)} for _ in range(3)]
-    return module, inputs, n.dtype is not None
+    inputs = [{"x": n.numbers.normal(size=size).astype(dtype)} for _ in range(3)]
+    return module, inputs, n.stored is not None
 
 
 def random_target(module, rng, name, legalize=True):

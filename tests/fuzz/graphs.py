@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import onnxruntime
-from onnx import defs, helper, numpy_helper
+from onnx import TensorProto, defs, helper, numpy_helper
+from onnx_support import oracle
 
 FLOAT = ("float32", "float64")
 INTEGER = ("int32", "int64")
@@ -42,13 +42,6 @@ class Value:
         return self.arrays[0].dtype.name
 
 
-def open_session(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-
 def info(name, dtype, shape=None):
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
@@ -56,16 +49,12 @@ def info(name, dtype, shape=None):
 
 
 class Graph:
-    def __init__(self, seed):
+    def __init__(self, seed, dtypes):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         other = {name: self.random.choice([0, 1, 1, 2, 5, 16, 19]) for name in "nm"}
         self.sizes = [{"n": 7, "m": 11}, other]
         self.nodes, self.constants, self.inputs, self.pool = [], [], [], []
-        self.count, self.dtype = (
-            0,
-            self.random.choice(["float32"] * 8 + ["float64", "int32", "int64"]),
-        )
-
+        self.count, self.dtype = 0, self.random.choice(dtypes)
         self.opset = self.random.choice([20] * 10 + [6, 6, 7, 9, 10, 11, 12, 13, 17])
 
     def choose(self, *options):
@@ -153,7 +142,7 @@ class Graph:
             [helper.make_empty_tensor_value_info(name) for name in names],
         )  # fmt: skip
         try:
-            session = open_session(wrap(graph, max(self.opset, 7)))
+            session = oracle(wrap(graph, max(self.opset, 7)))
             runs = [session.run(None, {n: v.arrays[i] for n, v in used.items()}) for i in range(2)]
         except Exception:
             raise Rejected from None
@@ -527,9 +516,9 @@ def branch(g):
     g.node("If", condition, then_branch=body(), else_branch=body(), reads=[x])
 
 
-def random_graph(seed):
+def random_graph(seed, dtypes=("float32",) * 8 + ("float64", "int32", "int64")):
     """A model, and for each of two choices of sizes its inputs by name and its results."""
-    g = Graph(seed)
+    g = Graph(seed, dtypes)
     rank = g.choose(0, 1, 2, 2, 2, 3, 3, 4, 4)
     shape = [g.choose(7, 11, 1, 2, 3, 4, 6, 8, 18) for _ in range(rank)]
     g.input(shape[:-1] + [g.choose(*shape[-1:] * 3, 33, 64)] * (rank > 0), g.dtype)
@@ -549,3 +538,25 @@ def random_graph(seed):
         for i in range(2)
     ]
     return wrap(graph, g.opset), trials
+
+
+def in_float64(model):
+    """The model with float64 for float32. onnxruntime lacks many ops for it."""
+
+    def widen(graph):
+        attributes = [each for node in graph.node for each in node.attribute]
+        for tensor in (*graph.initializer, *(each.t for each in attributes)):
+            if tensor.data_type == TensorProto.FLOAT:
+                array = numpy_helper.to_array(tensor).astype(np.float64)
+                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        for value in (*graph.input, *graph.output):
+            if value.type.tensor_type.elem_type == TensorProto.FLOAT:
+                value.type.tensor_type.elem_type = TensorProto.DOUBLE
+        for each in attributes:
+            if each.name == "to" and each.i == TensorProto.FLOAT:
+                each.i = TensorProto.DOUBLE
+            elif each.HasField("g"):
+                widen(each.g)
+
+    widen(model.graph)
+    return model

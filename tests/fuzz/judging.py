@@ -1,0 +1,231 @@
+"""Decides whether a result is the interpreter's, up to rounding.
+
+Each element is judged by its own terms, so that an outlier hides no error elsewhere. To learn how
+far rounding may move it, the module is decomposed and run again with noise: each op's result is
+moved by a share of the sum of its terms' magnitudes. An element may be off by a few times the most
+that such runs move it. One that no rounding reaches, such as most integers, must be equal.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+import xrelay
+from xrelay.dialects.definition import Fusion
+from xrelay.dialects.dtypes import FLOAT, INTEGER, dtype_name
+from xrelay.runtime.interpreter import Program
+
+PRECISION = 2e-5
+"""What the manual promises of a sum, as a share of its terms' magnitudes."""
+MARGIN, RUNS = 4, 24
+SUMS = ("add", "sum", "mean", "matmul", "dense", "conv", "avg_pool", "resize", "einsum")
+EXACT = {
+    *("maximum", "minimum", "clip", "where", "abs", "negative", "copy", "max", "min", "nn.relu"),
+    *("floor", "ceil", "round", "trunc", "sign", "full", "broadcast_to", "sort", "topk"),
+}
+
+
+def as_list(results):
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def is_float(array):
+    return dtype_name(array.dtype) in FLOAT
+
+
+def largest(array):
+    wide = abs(array.astype(np.float64))
+    return wide[np.isfinite(wide)].max(initial=0)
+
+
+@np.errstate(all="ignore")
+def distance(a, b):
+    """It is 0 between two NaN, and infinite between NaN and a number."""
+    if not is_float(a):
+        return np.where(a == b, 0, np.maximum(abs(a.astype(float) - b.astype(float)), 1))
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    apart = np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, apart)
+
+
+def require_within(found, expected, allowed):
+    for at, (a, b, room) in enumerate(zip(found, expected, allowed, strict=True)):
+        wrong = distance(a, b) > room
+        if wrong.any():
+            place = tuple(map(int, np.argwhere(wrong)[0]))
+            raise AssertionError(
+                f"{wrong.sum()} of {b.dtype}{list(b.shape)} in result {at} differ: at {place} it "
+                f"is {a[place]!s}, not {b[place]!s} ± {np.broadcast_to(room, b.shape)[place]:.2g}"
+            )
+
+
+def require_same_types(found, expected):
+    ours, theirs = ([f"{x.dtype}{list(x.shape)}" for x in each] for each in (found, expected))
+    assert ours == theirs, f"it gives {ours}, not {theirs}"
+
+
+def assert_close(found, expected):
+    """Against the largest value: for other engines, which promise nothing for each element."""
+    require_same_types(found := as_list(found), expected)
+    allowed = [2e-4 * max(largest(x), 10) * is_float(x) for x in expected]
+    require_within(found, expected, allowed)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What a pass or an engine may do to the result of each op."""
+
+    dtype: str = "float32"
+    """It may round to this."""
+    steps: int = 0
+    """A quantiser may be so many steps off."""
+    of_largest: float = 0
+    """Any float may be off by this share of the largest in its tensor."""
+
+    def disturb(self, op, operands, result, numbers):
+        name, kind = op.definition.name, dtype_name(result.dtype)
+        if name == "qnn.quantize" and self.steps and kind in INTEGER:
+            moved = result + numbers.integers(-self.steps, self.steps + 1, result.shape)
+            return moved.clip(np.iinfo(kind).min, np.iinfo(kind).max).astype(kind)
+        if kind not in FLOAT or result.itemsize == 1:
+            return result
+        size = _terms(op, operands, result)
+        if size is None and self == Noise():
+            return result
+        size = abs(result.astype(np.float64)) if size is None else size
+        limits = [ml_dtypes.finfo(each) for each in (result.dtype, self.dtype)]
+        share = max(PRECISION / MARGIN, *(float(each.eps) for each in limits))
+        least = max(float(each.smallest_subnormal) for each in limits)
+        reach = share * size + least * (size > 0) + self.of_largest * largest(result)
+        noise = np.where(np.isfinite(reach), reach, 0) * numbers.uniform(-1.5, 1.5, result.shape)
+        return np.asarray(np.where(noise == 0, result, result + noise)).astype(result.dtype)
+
+
+def _terms(op, operands, result):
+    """The sum of the magnitudes of each element's terms, or None if the op does not round."""
+    name = op.definition.name
+    if name in ("add", "subtract"):
+        return sum(abs(x.astype(np.float64)) for x in operands)
+    size = abs(result.astype(np.float64))
+    if any(word in name for word in SUMS) and not op.mentioned_symbols and not op.runtime_operands:
+        of_magnitudes = op.evaluator()([abs(x) if is_float(x) else x for x in operands], {})[0]
+        return np.fmax(size, of_magnitudes.astype(np.float64))
+    if name == "cast":
+        return size if is_float(operands[0]) and result.itemsize < operands[0].itemsize else None
+    moves = op.definition.fusion == Fusion.INJECTIVE and "resize" not in name
+    return None if moves or name in EXACT or "max_pool" in name else size
+
+
+@dataclass
+class Trial:
+    inputs: dict
+    expected: list
+    is_wild: bool = False
+    """Whether the inputs have outliers, NaN or infinities."""
+    spreads: dict = field(default_factory=dict)
+    """For each kind of noise, the runs so far and the most that they moved each element."""
+
+
+class Unspecified(Exception):
+    pass
+
+
+class Judge:
+    """Holds a module's results on some inputs. With `is_exact`, no rounding can reach a jump on
+    inputs that are not wild, so there a result must also be close to the largest value."""
+
+    def __init__(self, module, inputs, is_exact=False):
+        self.module, self.is_exact = module.clone(), is_exact
+        run = Program(self.module)
+        self.trials = [Trial(each, as_list(run(**each))) for each in inputs]
+
+    def add_wild(self, inputs):
+        """Unless an op refuses them, or they make an integer of a float that has none."""
+
+        def watch(op, operands, results):
+            name, kind = op.definition.name, dtype_name(results[0].dtype)
+            if name in ("cast", "cast_like", "qnn.quantize") and kind in INTEGER:
+                x, limits = operands[0].astype(np.float64), ml_dtypes.iinfo(results[0].dtype)
+                fits = x == x if name == "qnn.quantize" else (x >= limits.min) & (x < limits.max)
+                if is_float(operands[0]) and not fits.all():
+                    raise Unspecified
+            return results
+
+        with suppress(Unspecified, xrelay.Error):
+            expected = as_list(Program(self.module, watch=watch)(**inputs))
+            self.trials.append(Trial(inputs, expected, is_wild=True))
+
+    @cached_property
+    def primitives(self):
+        module = self.module.clone()
+        xrelay.apply(module, "decompose")
+        return module
+
+    def check(self, run, noise=Noise(), trials=None):
+        for trial in self.trials if trials is None else trials:
+            try:
+                self.check_results(as_list(run(**trial.inputs)), trial, noise)
+            except AssertionError as error:
+                raise AssertionError(f"{'on wild inputs ' * trial.is_wild}{error}") from None
+
+    def check_results(self, found, trial, noise):
+        expected = trial.expected
+        require_same_types(found, expected)
+        if all(a.tobytes() == b.tobytes() for a, b in zip(found, expected)):
+            return
+        if self.is_exact and not trial.is_wild and noise == Noise():
+            assert_close(found, expected)
+        errors = [distance(a, b) for a, b in zip(found, expected)]
+        if noise not in trial.spreads:
+            trial.spreads[noise] = Spread(self.primitives, trial, noise)
+        spread = trial.spreads[noise]
+        while any((error > room).any() for error, room in zip(errors, spread.allowed)):
+            if spread.runs == RUNS:
+                require_within(found, expected, spread.allowed)
+            spread.widen()
+
+
+class Spread:
+    """How far each element may be off, as far as the runs with noise have shown until now."""
+
+    def __init__(self, module, trial, noise):
+        self.module, self.inputs, self.noise, self.runs = module, trial.inputs, noise, 0
+        self.allowed = [
+            PRECISION * np.nan_to_num(abs(x.astype(float)), posinf=0) + 1e-37 if is_float(x) else 0
+            for x in trial.expected
+        ]
+
+    @cached_property
+    def quiet(self):
+        return as_list(Program(self.module)(**self.inputs))
+
+    def widen(self):
+        self.runs += 1
+        numbers = np.random.default_rng(self.runs)
+
+        def watch(op, operands, results):
+            return [self.noise.disturb(op, operands, each, numbers) for each in results]
+
+        with suppress(xrelay.Error):  # noise may spoil a size or an index
+            noisy = as_list(Program(self.module, watch=watch)(**self.inputs))
+            for at, (a, b) in enumerate(zip(noisy, self.quiet)):
+                if a.shape == b.shape:
+                    self.allowed[at] = np.maximum(self.allowed[at], MARGIN * distance(a, b))
+
+
+@np.errstate(over="ignore")
+def wild(inputs, rng):
+    """A copy with outliers, with NaN and infinities, or with most floats masked to zero."""
+    values = rng.choice([[np.nan, np.inf, -np.inf], [1e4, -1e4, 3e7, -1e9, 1e-20, -0.0]])
+    changed, masks = dict(inputs), rng.random() < 0.2
+    for name, array in inputs.items():
+        if isinstance(array, np.ndarray) and is_float(array) and array.size:
+            array = changed[name] = array.copy()
+            if masks:
+                array[np.random.default_rng(rng.getrandbits(32)).random(array.shape) < 0.9] = 0
+            for _ in range(rng.choice([1, 1, 1, 3])):
+                array.flat[rng.randrange(array.size)] = rng.choice(values)
+    return changed
