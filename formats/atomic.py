@@ -1,5 +1,6 @@
 """Reading and writing whole files, with failures as `Error`s and nothing half written."""
 
+import io
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from xrelay.dialects.errors import Error
+from xrelay.formats.access import accessing
 
 _inputs: ContextVar[list[Path | str] | None] = ContextVar("inputs", default=None)
 
@@ -52,7 +54,7 @@ def atomic_path(path: Path | str, like: Path | None = None) -> Iterator[Path]:
     there is none, the umask decides.
     """
     require_not_input(path)
-    try:
+    with accessing(path, "write"):
         if is_stream(path):
             yield Path(path)
             return
@@ -64,8 +66,6 @@ def atomic_path(path: Path | str, like: Path | None = None) -> Iterator[Path]:
             yield scratch
             _set_access(scratch, status)
             os.replace(scratch, target)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextmanager
@@ -94,15 +94,14 @@ def write_file(path: Path | str, contents: str | bytes) -> None:
 
 
 def read_bytes(path: Path | str) -> bytes:
-    try:
+    with accessing(path, "read"):
         return Path(path).read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror or error}") from None
 
 
 def decode_text(data: bytes, name: object) -> str:
+    """Lines may end in any system's way."""
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise Error(f"{name} is not UTF-8 text (byte {error.start})") from None
 

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import xxhash
 
 from xrelay.dialects.errors import Error
+from xrelay.formats.access import accessing
 from xrelay.formats.atomic import atomic_path
 
 Pieces: TypeAlias = Iterable[bytes | memoryview]
@@ -20,7 +21,7 @@ MANIFEST = ".xrelay-files"
 
 def write_directory(directory: Path, files: Mapping[str, Pieces]) -> None:
     """A file is replaced only if an earlier call wrote it, and it has not changed since."""
-    try:
+    with accessing(directory, "write"):
         digests = _written(directory)
         for name in files:
             path = directory / name
@@ -36,8 +37,6 @@ def write_directory(directory: Path, files: Mapping[str, Pieces]) -> None:
                     file.writelines(pieces)
                 digests[name] = _digest(scratch)
             manifest.write_text(json.dumps(digests, indent=2) + "\n")
-    except OSError as error:
-        raise Error(f"cannot write {directory}: {error.strerror or error}") from None
 
 
 def _not_ours(path: Path) -> Error:

@@ -15,6 +15,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 from xrelay.backend.hooks import BUFFER_ALIGNMENT, aligned_bytes
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
+from xrelay.formats.access import accessing
 
 VERSION = 1
 _MAGIC = b"\x89XRX\r\n\x1a\n"
@@ -70,13 +71,11 @@ def _checksum(body: list[memoryview]) -> bytes:
 def read_contents(path: PathLike) -> Any:
     """The arrays are read-only parts of one block of memory, which is not a map of the file."""
     try:
-        with open(path, "rb", buffering=0) as file:
+        with accessing(path, "read"), open(path, "rb", buffering=0) as file:
             start, end, checksum = _read_header(path, file.fileno())
             body = aligned_bytes(end, _PIECE if end > _PIECE else _PAGE)
             if _read_body(file.fileno(), body) != checksum:
                 raise Error(f"{path} is damaged: its checksum does not match")
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror or error}") from None
     except MemoryError:
         raise Error(f"cannot read {path}: not enough memory") from None
     body.flags.writeable = False

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xrelay.dialects.errors import Error
+from xrelay.formats.access import accessing
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -97,7 +98,9 @@ def writer_of(path: Path) -> Writer:
 
 def require_extension(path: str | os.PathLike[str], *allowed: Format) -> None:
     """Refuse a path, or a link to one, whose extension promises a format that is not `allowed`."""
-    for name in (path, os.path.realpath(path)):
+    with accessing(path, "write"):
+        target = os.path.realpath(path)
+    for name in (path, target):
         found = format_of(name)
         if found is not None and found not in allowed:
             raise Error(

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,13 +15,14 @@ from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.formats import registry
+from xrelay.formats.access import accessing
 from xrelay.formats.arrays import as_inputs, reading_arrays
 from xrelay.runtime.arguments import Signature
 
 
 def sample_files(path: Path) -> list[Path]:
     """The file itself, or the files of arrays in the folder."""
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return [path]
     kinds = (registry.ARRAYS, registry.ARRAY)
     files = sorted(each for each in path.glob("[!.]*") if registry.format_of(each) in kinds)
@@ -33,7 +35,7 @@ def read_samples(path: Path, signature: Signature) -> Iterator[dict[str, Array]]
     """The samples that lie along axis 0 of a file's arrays. An array of just one serves for all."""
     shapes = {n: getattr(t, "shape", ()) for n, t in zip(signature.names, signature.types)}
     shapes = {f"arr_{index}": shape for index, shape in enumerate(shapes.values())} | shapes
-    with reading_arrays(path), ExitStack() as stack:
+    with reading_arrays(path), accessing(path, "read"), ExitStack() as stack:
         if zipfile.is_zipfile(path):
             archive = stack.enter_context(zipfile.ZipFile(path))
             streams = {name: stack.enter_context(archive.open(name)) for name in archive.namelist()}

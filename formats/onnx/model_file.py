@@ -19,6 +19,8 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
+from xrelay.formats.access import accessing
+from xrelay.formats.atomic import read_text
 from xrelay.formats.onnx.memory import Blocks
 from xrelay.runtime.crew import Crew
 
@@ -33,28 +35,32 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 @contextmanager
 def read_model(path: Path) -> Iterator[tuple[ModelProto, RawData]]:
     """The file is open, and is being read, until the `with` ends."""
+    if path.suffix.lower() == ".onnxtxt":
+        yield _parse_text(path), {}
+        return
     with ExitStack() as stack:
         with _reporting(path):
-            if path.suffix.lower() == ".onnxtxt":
-                found = onnx.parser.parse_model(path.read_text(encoding="utf-8-sig")), {}
-            else:
-                file = stack.enter_context(path.open("rb"))
-                found = _Splitter(path, file, stack.enter_context(Crew())).split()
+            file = stack.enter_context(path.open("rb"))
+            found = _Splitter(path, file, stack.enter_context(Crew())).split()
         yield found
+
+
+def _parse_text(path: Path) -> ModelProto:
+    try:
+        return onnx.parser.parse_model(read_text(path))
+    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, RuntimeError) as error:
+        (cause,) = error.args if len(error.args) == 1 else (error,)
+        text = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
+        raise Error(f"{path} is not valid ONNX text: {' '.join(text.split())[:300]}") from None
 
 
 @contextmanager
 def _reporting(path: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    except DecodeError:
+        with accessing(path, "read"):
+            yield
+    except (DecodeError, ValueError):
         raise Error(f"{path} is truncated, or is not an ONNX model") from None
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        (cause,) = error.args if len(error.args) == 1 else (error,)
-        text = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
-        raise Error(f"{path} is not valid ONNX text: {' '.join(text.split())[:300]}") from None
 
 
 def _fill(array: Array, file: BinaryIO) -> None:

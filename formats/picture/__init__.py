@@ -15,7 +15,6 @@ from xrelay.formats.picture.folding import check_folds, fold, zoom
 from xrelay.formats.picture.graph import Box, Node, nodes_of
 
 _SOURCE_FORMATS = ("dot", "gv")
-_IMAGE_FORMATS = ("svg", "png", "pdf")
 _PALETTE = (
     ("#1f6fb4", "#e3f0fb"),
     ("#c8641b", "#fdeede"),
@@ -42,12 +41,11 @@ def write_picture(module: ModuleOp, path: Path, **detail: Any) -> None:
 
     `detail` is for `draw`.
     """
-    kind = path.suffix.lower().removeprefix(".")
-    if kind not in _SOURCE_FORMATS + _IMAGE_FORMATS:
-        listing = ", .".join(_IMAGE_FORMATS + _SOURCE_FORMATS)
-        raise Error(f"cannot write {path}: the extension must be .{listing}")
+    if registry.format_of(path) is not registry.PICTURE:
+        listing = registry.listing(registry.PICTURE.extensions)
+        raise Error(f"cannot write {path}: the extension must be {listing}")
     registry.require_extension(path, registry.PICTURE)
-    graph = draw(module, **detail)
+    graph, kind = draw(module, **detail), path.suffix.lower().removeprefix(".")
     try:
         data = graph.source.encode() if kind in _SOURCE_FORMATS else graph.pipe(kind, quiet=True)
     except graphviz.ExecutableNotFound:

@@ -10,6 +10,7 @@ import numpy as np
 
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
+from xrelay.formats.atomic import read_bytes
 from xrelay.formats.importing import MALFORMED
 
 try:
@@ -111,10 +112,7 @@ class ModelFile:
     """Subgraphs are read when they are asked for. Large constants are views of the file's bytes."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            self._bytes = path.read_bytes()
-        except OSError as error:
-            raise Error(f"cannot read {path}: {error.strerror}") from None
+        self._bytes = read_bytes(path)
         if self._bytes[4:8] != b"TFL3":
             raise Error(f"{path} is not a TFLite model")
         self._model: Any = tflite.Model.GetRootAs(self._bytes)

@@ -15,6 +15,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.errors import Error
+from xrelay.formats.access import accessing
 from xrelay.formats.importing import MALFORMED
 from xrelay.formats.torch.program import (
     COMPLEX,
@@ -55,10 +56,8 @@ _DAMAGE = (*MALFORMED, AttributeError, RuntimeError, EOFError, OSError, BadZipFi
 @contextmanager
 def open_program(path: Path) -> Iterator[Program]:
     """Its constants can be read while it is open."""
-    try:
+    with accessing(path, "read"):
         file = path.open("rb")
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
     with file:
         with _reading(path):
             program = _Archive(path, ZipFile(file)).program()

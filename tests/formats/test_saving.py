@@ -83,3 +83,22 @@ def test_no_format_is_written_under_the_extension_of_another():
         with pytest.raises(xrelay.Error, match="is the extension of"):
             write(module, name)
     assert os.listdir() == ["link.mlir"]
+
+
+@pytest.mark.parametrize("stem", ["a\0b", "a\ud800b", "a" * 300])
+def test_a_path_that_the_system_refuses_is_named(stem):
+    module = relay.trace(relay.negative, x=relay.tensor())
+    executable = xrelay.compile(module, targets=[])
+    uses = {
+        ".onnx .onnxtxt .tflite .pt2 .rly .mlir": xrelay.load,
+        ".onnx .mlir": lambda path: xrelay.save(module, path),
+        ".params": lambda path: xrelay.load("m.onnx", params=path),
+        ".toml .py": lambda path: xrelay.compile(module, targets=[path]),
+        ".xrx": executable.save,
+        ".XRX": xrelay.load_executable,
+    }
+    for extensions, use in uses.items():
+        for extension in extensions.split():
+            with pytest.raises(xrelay.Error, match=r"cannot (read|write|make the folder) '?a"):
+                use(stem + extension)
+    assert not os.listdir()
