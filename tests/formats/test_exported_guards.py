@@ -1,5 +1,7 @@
 """An exported model fails wherever its module does."""
 
+from itertools import islice
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -164,3 +166,23 @@ def test_sizes_that_are_given_at_run_time_are_checked(program, good, bad):
         assert_same(run(*inputs), xrelay.interpret(module, *inputs))
         with pytest.raises(REFUSALS):
             run(ones(3, 1), np.array(bad))
+
+
+@pytest.mark.parametrize(
+    ("program", "shape", "good", "bad"),
+    [
+        (lambda x, s: relay.sum(x, axis=s), (2, 3, 2), [0, -1], [2, -1]),
+        (lambda x, s: relay.squeeze(x, axis=s), (1, 3, 1), [-1, 0], [0, 0]),
+        (lambda x, s: relay.expand_dims(x, axis=s), (2, 3), [0, 2], [0, -4]),
+        (lambda x, s: relay.nn.pad(x, pads=[1, 0, 0, 1], axes=s), (2, 3), [1, 0], [1, -1]),
+        (lambda x, s: relay.reshape(x, s, allowzero=True), (0, 3), [-1, 3], [-1, 0]),
+        (lambda x, s: relay.reshape(x, s, allowzero=True), (0, 3), [5, 0], [0, -1]),
+    ],
+)
+def test_axes_and_shapes_that_onnxruntime_would_guess_at_are_refused(program, shape, good, bad):
+    module = relay.trace(program, x=relay.tensor(shape), s=relay.tensor((2,), "int64"))
+    for run in islice(engines(module), 3):
+        inputs = ones(*shape), np.array(good)
+        assert_same(run(*inputs), xrelay.interpret(module, *inputs))
+        with pytest.raises(REFUSALS):
+            run(ones(*shape), np.array(bad))

@@ -22,7 +22,7 @@ from xrelay.dialects.ir.shape_rules import (
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Elementwise
-from xrelay.dialects.ops.reshape import Reshape
+from xrelay.dialects.ops.reshape import BESIDE_FREE, Reshape
 from xrelay.formats.onnx.writer import sizes
 from xrelay.formats.onnx.writer.graph import Graph, Tensor
 from xrelay.formats.onnx.writer.site import Site
@@ -62,7 +62,11 @@ class Checks:
     def require_of_arguments(self, op: TensorOp, site: Site) -> None:
         """What the op's rule asks of the integers that are given at run time."""
         if isinstance(site.spec, Reshape):  # its rule takes them for sizes, but they may be -1
+            if site.spec.allowzero and site.length("newshape") > 1:
+                self._require_no_zero_beside_free(site)
             return
+        for name in site.supplied.keys() & {"axis", "axes"}:
+            self._require_distinct(site, name, tensor_type(op.inputs[0]).rank)
         graph, rules = self.graph, ShapeRules(conditional=True)
         for name, tensor in site.supplied.items():
             given = getattr(site.spec, name)
@@ -74,6 +78,19 @@ class Checks:
             symbols = map(dims.symbol, dims.symbols_of(condition_dims(condition)))
             if all(each in graph.sizes for each in symbols if dims.is_opaque(each)):
                 self._check(self._holds(condition), f"{site.spec.name} needs that {what}")
+
+    def _require_no_zero_beside_free(self, site: Site) -> None:
+        """onnxruntime finds a size for the -1 of an empty tensor, though any would fit."""
+        shape = site.argument("newshape")
+        least, nearest = site.op("ReduceMin", shape), site.op("ReduceMin", site.op("Abs", shape))
+        self._check(site.op("Or", least > -1, nearest > 0), f"reshape needs that {BESIDE_FREE}")
+
+    def _require_distinct(self, site: Site, name: str, rank: int) -> None:
+        """onnxruntime takes an axis that is named twice, and may then give another rank."""
+        if (count := site.length(name)) > 1:
+            axes = site.op("Mod", site.argument(name), max(rank, site.result.rank))
+            message = f"{site.spec.name} needs that no axis is named twice"
+            self.require_size(site.op("Unique", axes), 0, site.vector([count]), message)
 
     def require_declared_shapes(self, inputs: Sequence[Tensor], names: Sequence[str]) -> None:
         """Runtimes check an input's static dims, but not that two dims of one name are equal."""
