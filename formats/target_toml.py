@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,9 @@ def _own_limits(table: Mapping[str, Any], entries: dict[str, Any]) -> dict[str, 
     return {key: value for key, value in entries.items() if key != "dtypes"}
 
 
-def _dotted(table: Mapping[str, Any], is_entry: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _dotted(
+    table: Mapping[str, Any], is_entry: Callable[[str, Any], bool], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
     """A table's entries. TOML reads a bare `nn.conv2d` as two keys, which this joins again."""
     for key, value in table.items():
         if is_entry(prefix + key, value):

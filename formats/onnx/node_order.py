@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from xrelay.dialects.errors import Error
 from xrelay.formats.importing import MOST_EXPANDED_NODES, refuse_unknown_ops
@@ -20,7 +20,7 @@ def function_key(node: NodeProto) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
 
 
-def opsets_of(imports: Iterable) -> dict[str, int]:
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
@@ -77,10 +77,8 @@ def check_expansion(graph: GraphProto, functions: Functions) -> None:
             sizes[key] = 1 + sum(sizes[callee] for callee in bodies.get(key, ()))
     except CycleError as error:
         raise Error(f"the function '{error.args[1][0][1]}' calls itself") from None
-    if (
-        sum(sizes.get(function_key(node), 0) for node in all_nodes(graph.node))
-        > MOST_EXPANDED_NODES
-    ):
+    total = sum(sizes.get(function_key(node), 0) for node in all_nodes(graph.node))
+    if total > MOST_EXPANDED_NODES:
         raise Error(f"the model's functions expand to more than {MOST_EXPANDED_NODES} nodes")
 
 

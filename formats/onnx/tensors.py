@@ -115,16 +115,10 @@ class TensorReader:
         try:
             if math.prod(shape) > LARGEST_SPARSE:
                 raise ValueError(f"the shape {list(shape)} is too large")
-            dense = (
-                np.full(shape, "", object)
-                if values.dtype == object
-                else np.zeros(shape, values.dtype)
-            )
-            np.put(
-                dense,
-                indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape),
-                values,
-            )
+            is_text = values.dtype == object
+            dense = np.full(shape, "", object) if is_text else np.zeros(shape, values.dtype)
+            places = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+            np.put(dense, places, values)
         except (ValueError, TypeError, IndexError) as error:
             raise Error(f"sparse tensor '{sparse.values.name}': {error}") from None
         return dense

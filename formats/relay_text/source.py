@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc
 
 from xrelay.dialects.errors import Error, source_error
+from xrelay.dialects.locations import line_location
 from xrelay.dialects.process import DEEPEST_NESTING
 
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -40,7 +41,7 @@ def check_nesting(depth: int, at: int, what: str) -> None:
 
 class Source:
     def __init__(self, text: str, filename: str) -> None:
-        self.text, self.filename = text, StringAttr(filename)
+        self.text, self.filename = text, filename
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -52,12 +53,11 @@ class Source:
         return line, at - self._line_starts[line - 1] + 1
 
     def location(self, at: int) -> FileLineColLoc:
-        line, column = self.position(at)
-        return FileLineColLoc(self.filename, IntAttr(line), IntAttr(column))
+        return line_location(self.filename, *self.position(at))
 
     def explain(self, error: SourceError) -> Error:
         line, column = self.position(error.at)
         text = _LINE_END.split(self.text[error.at - column + 1 :], 1)[0]
         # The builder's messages name the place too.
-        cause = str(error).replace(f" at {self.filename.data}:{line}:{column}:", ":")
-        return source_error(self.filename.data, line, column, text, cause)
+        cause = str(error).replace(f" at {self.filename}:{line}:{column}:", ":")
+        return source_error(self.filename, line, column, text, cause)

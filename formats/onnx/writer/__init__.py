@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xrelay.dialects import functions
@@ -73,7 +74,7 @@ def export(function: FuncOp, trusted: bool = False) -> Export:
         model, written = Model(), dict[FuncOp, ExportedFunction]()
         signature = function.function_type
         inputs = _leaf_names(functions.input_names(function), signature.inputs.data)
-        inputs += functions.get_names(function, functions.DIMS)
+        inputs += (passed := functions.get_names(function, functions.DIMS))
         outputs = _leaf_names(functions.output_names(function), signature.outputs.data)
         if not outputs:
             raise Error("an ONNX model needs an output")
@@ -81,7 +82,6 @@ def export(function: FuncOp, trusted: bool = False) -> Export:
         for each in graph:
             written[each] = FunctionWriter(model, each, written, trusted).run(each is function)
     main = written.pop(function)
-    passed = functions.get_names(function, functions.DIMS)
     count = len(inputs) - len(passed)
     inputs[count:] = [inputs[count + passed.index(name)] for name in main.dims]
     _publish(main.graph.inputs, inputs, signature.inputs.data)
@@ -89,11 +89,11 @@ def export(function: FuncOp, trusted: bool = False) -> Export:
     return Export(main, [each for each in written.values() if each.graph.outputs])
 
 
-def _leaf_names(names: Sequence[str], types: Sequence) -> list[str]:
+def _leaf_names(names: Sequence[str], types: Sequence[Attribute]) -> list[str]:
     return [name for pair in zip(names, types) for name, _ in leaves(*pair)]
 
 
-def _publish(tensors: Sequence[Tensor], names: Sequence[str], types: Sequence) -> None:
+def _publish(tensors: Sequence[Tensor], names: Sequence[str], types: Sequence[Attribute]) -> None:
     for tensor, name in zip(tensors, names):
         tensor.name, tensor.is_public = name, True
     for tensor, (_, leaf) in zip(tensors, (x for each in types for x in leaves("", each))):

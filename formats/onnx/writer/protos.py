@@ -1,6 +1,6 @@
 """Turns the exported graphs into ONNX's messages."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
+    OperatorSetIdProto,
     TensorProto,
     ValueInfoProto,
     helper,
@@ -16,6 +17,7 @@ from onnx import (
 )
 
 from xrelay.dialects import dims, functions
+from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import Array
 from xrelay.formats.onnx.states import write_states
 from xrelay.formats.onnx.tensors import element_code
@@ -52,7 +54,9 @@ def model_proto(
     return model
 
 
-def _fill(proto: GraphProto, graph: Graph, name: str, left_out: Any = ()) -> GraphProto:
+def _fill(
+    proto: GraphProto, graph: Graph, name: str, left_out: Container[WrittenNode] = ()
+) -> GraphProto:
     proto.name = name
     proto.input.extend(map(_value_info, graph.inputs))
     proto.output.extend(map(_value_info, graph.outputs))
@@ -60,7 +64,7 @@ def _fill(proto: GraphProto, graph: Graph, name: str, left_out: Any = ()) -> Gra
     return proto
 
 
-def _function(function: ExportedFunction, opsets: Sequence[Any]) -> FunctionProto:
+def _function(function: ExportedFunction, opsets: Sequence[OperatorSetIdProto]) -> FunctionProto:
     graph, source = function.graph, function.source
     proto = FunctionProto(domain=DOMAIN, name=source.sym_name.data, opset_import=opsets)
     proto.input.extend(_names((*graph.inputs, *function.weights)))
@@ -84,7 +88,7 @@ def _value_info(tensor: Tensor) -> ValueInfoProto:
     return helper.make_tensor_value_info(tensor.name, element_code(tensor.dtype), shape)
 
 
-def _dim(dim: Any) -> int | str | None:
+def _dim(dim: Dim | None) -> int | str | None:
     return dims.symbol_name(dim) or str(dim) if isinstance(dim, dims.Expr) else dim
 
 

@@ -83,11 +83,7 @@ def check_exportable(reached: Iterable[FuncOp]) -> None:
     )
     if missing:
         listing = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
-        hint = (
-            ""
-            if "closure" not in missing and "ref" not in missing
-            else "; partial-eval may remove them"
-        )
+        hint = "; partial-eval may remove them" if missing.keys() & {"closure", "ref"} else ""
         raise Error(f"cannot export these ops to ONNX: {listing}{hint}")
 
 

@@ -2,14 +2,11 @@
 
 from typing import Any
 
+import ml_dtypes
+
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dtypes import FLOAT, SIGNED, UNSIGNED, bit_width, numpy_dtype
-from xrelay.dialects.ops.elementwise import (
-    Cast,
-    Clip,
-    Reinterpret,
-    Round,
-)
+from xrelay.dialects.ops.elementwise import Cast, Clip, Reinterpret, Round
 from xrelay.formats.onnx.tensors import element_code
 from xrelay.formats.onnx.writer import integers
 from xrelay.formats.onnx.writer.graph import Tensor
@@ -61,8 +58,6 @@ def cast(site: Site, spec: Cast, x: Tensor) -> Tensor:
     if spec.dtype.startswith("float8"):
         options["saturate"] = spec.saturate
     elif spec.saturate and spec.dtype in FLOAT:
-        import ml_dtypes
-
         largest = float(ml_dtypes.finfo(numpy_dtype(spec.dtype)).max)
         x = site.op("Clip", x.cast("float64"), -largest, largest)
     if spec.dtype == "float8_e8m0fnu":

@@ -1,11 +1,9 @@
 """Recurrent layers and attention."""
 
-from typing import Any
-
-from xrelay.dialects import dims
 from xrelay.dialects.ir.shape_rules import normalize_axes, pad_rank
 from xrelay.dialects.ops.attention import Attention
 from xrelay.dialects.ops.recurrent import Recurrent, ReverseSequence
+from xrelay.dialects.ops.windows import inverse
 from xrelay.formats.onnx.writer.graph import Tensor
 from xrelay.formats.onnx.writer.site import Site, exports
 
@@ -17,16 +15,17 @@ def reverse_sequence(site: Site, spec: ReverseSequence, data: Tensor, lengths: T
     order = [*sorted(leading), *(axis for axis in range(data.rank) if axis not in leading)]
     axes = {"time_axis": order.index(leading[0]), "batch_axis": order.index(leading[1])}
     result = site.op("ReverseSequence", site.transpose(data, order), lengths.cast("int64"), **axes)
-    return site.transpose(result, [order.index(axis) for axis in range(data.rank)])
+    return site.transpose(result, inverse(tuple(order)))
 
 
 @exports("nn.rnn", "nn.gru", "nn.lstm")
 def recurrent(site: Site, spec: Recurrent, *operands: Tensor) -> list[Tensor]:
     inputs = *operands[:4], operands[4].cast("int32"), *operands[5:]
-    given = spec.explicit_attributes.items()
-    attributes: dict[str, Any] = {k: int(v) if isinstance(v, bool) else v for k, v in given}
     hidden = operands[2].shape[2]
-    attributes["hidden_size"] = hidden if dims.is_static([hidden]) else None
+    attributes = {
+        **spec.explicit_attributes,
+        "hidden_size": hidden if type(hidden) is int else None,
+    }
     return site.ops(spec.name.removeprefix("nn.").upper(), len(site.results), *inputs, **attributes)
 
 
