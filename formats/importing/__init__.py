@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from pkgutil import walk_packages
+from typing import Any, NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute
 
 from xrelay.dialects import functions
-from xrelay.dialects.errors import Error
+from xrelay.dialects.errors import Error, describe_location
 
 MOST_EXPANDED_NODES = 2_000_000
 MALFORMED = (ValueError, TypeError, IndexError, KeyError, ArithmeticError)
@@ -45,18 +46,27 @@ def refuse_unknown_ops(nodes: Sequence[tuple[str, str]]) -> None:
         raise Error(f"unsupported ops: {', '.join(parts)}")
 
 
-def start_main(
-    module: ModuleOp, inputs: Sequence[str], types: Sequence[Attribute], outputs: Sequence[str]
-) -> FuncOp:
-    """Add an empty `@main`, with the names that the source gives its inputs and outputs."""
-    main = functions.add_function(module, "main", types)
-    functions.name_inputs(main, inputs)
-    functions.set_names(main, functions.OUTPUTS, outputs)
-    return main
+def blame_node(error: Exception, op: str, location: Attribute) -> NoReturn:
+    """Raise a converter's failure with the op and its node in front, unless it names a node."""
+    place = f"{op} at {describe_location(location)}"
+    if not isinstance(error, Error):
+        raise Error(f"{place}: the node is malformed ({error})") from error
+    if " at node '" not in str(error):
+        error.args = (f"{place}: {error}",)
+    raise error
 
 
-def erase_unread(constants: Iterable[Operation]) -> None:
-    """Converters read many constants as attributes, which leaves their ops unused."""
-    for op in constants:
-        if op.parent is not None and op.results[0].first_use is None:
-            op.parent.erase_op(op)
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A name that is taken gets its position as a suffix."""
+    taken: dict[str, None] = {}
+    for index, name in enumerate(names):
+        while name in taken:
+            name = f"{name}_{index}"
+        taken[name] = None
+    return list(taken)
+
+
+def import_submodules(package: str) -> None:
+    """Each module of a package of converters registers its own, so a new one needs no listing."""
+    for module in walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)

@@ -7,20 +7,21 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
-from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ops.elementwise import Cast, Copy
+from xrelay.dialects.ops.creation import Arange, Dims, Full
+from xrelay.dialects.ops.elementwise import Cast, Multiply
 from xrelay.dialects.ops.reshape import Reshape
+from xrelay.formats.importing.builder import ModelBuilder
 
 
 class Emitter:
     """The base of each reader's view of a node."""
 
-    builder: Builder
+    builder: ModelBuilder
 
     def static(self, argument: Any, what: str) -> Any:
         """An argument as Python numbers or dims, which must not depend on the data."""
@@ -59,19 +60,29 @@ class Emitter:
         """Adds no op if the value has that dtype already."""
         return value if tensor_type(value).dtype == dtype else self.emit(Cast, value, dtype=dtype)
 
-    def reshape(self, value: SSAValue, shape: Sequence[dims.Dim]) -> SSAValue:
+    def reshape(self, value: SSAValue, shape: Sequence[Dim]) -> SSAValue:
         """To exactly these dims. Adds no op if the value has them already."""
         if tensor_type(value).shape == tuple(shape):
             return value
         literal = all(dims.proves_le(1, dim) for dim in shape)
         return self.emit(Reshape, value, newshape=tuple(shape), allowzero=not literal)
 
-    def guard(self, rules: ShapeRules, subject: SSAValue) -> None:
-        """Check what `rules` could not prove, for a node that has no one op to require it."""
-        for requirement in rules.requirements:
-            user: Any = self.emit(Copy, subject).owner
-            self.builder.guard(requirement, user)
-
     def as_scalar(self, value: SSAValue) -> SSAValue:
         """Exporters often write a scalar as a vector of one element."""
         return self.reshape(value, ())
+
+    def times(self, value: SSAValue, factor: float) -> SSAValue:
+        """Adds no op for a factor of 1."""
+        return value if factor == 1 else self.emit(Multiply, value, self.scalar(factor, value))
+
+    def filled(self, shape: Sequence[Dim] | SSAValue, number: float, like: SSAValue) -> SSAValue:
+        """A tensor of one number, with the dtype of `like`."""
+        return self.emit(Full, self.scalar(number, like), shape=shape)
+
+    def dim_value(self, dim: Dim, dtype: str = "int64") -> SSAValue:
+        """A dim as a scalar."""
+        return self.emit(Dims, values=(dim,), shape=(), dtype=dtype)
+
+    def positions(self, count: Dim, start: Dim = 0) -> SSAValue:
+        """`count` whole numbers from `start` on, as an int64 vector."""
+        return self.emit(Arange, start=start, stop=start + count, dtype="int64")

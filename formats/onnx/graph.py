@@ -16,16 +16,15 @@ from onnx import (
     TypeProto,
     helper,
 )
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue, SSAValues
+from xdsl.ir import SSAValue, SSAValues
 
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dtypes import Array
-from xrelay.dialects.errors import Error, describe_location
+from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.weights import WeightsAttr
 from xrelay.dialects.locations import name_results, node_location
 from xrelay.dialects.process import DEEPEST_NESTING
-from xrelay.formats.importing import MALFORMED
+from xrelay.formats.importing import MALFORMED, blame_node
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.onnx import converters  # noqa: F401  (registers them)
 from xrelay.formats.onnx.containers import Items, RanksDiffer, form_of
 from xrelay.formats.onnx.model_file import RawData
@@ -62,16 +61,6 @@ _PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
 }
 
 
-@dataclass
-class SharedByScopes:
-    """What all the scopes of one model share."""
-
-    module: ModuleOp
-    read_tensor: TensorReader
-    functions: Functions
-    constants: list[Operation] = field(default_factory=list)
-
-
 class _Unread(NamedTuple):
     """An initializer whose bytes may still be on their way from the file."""
 
@@ -95,8 +84,9 @@ class Scope:
     """The values that names stand for. A constant stays a `WeightsAttr` until something reads it,
     so that each subgraph that reads it gets its own op."""
 
-    model: SharedByScopes
-    builder: Builder
+    builder: ModelBuilder
+    read_tensor: TensorReader
+    functions: Functions
     opsets: Mapping[str, int]
     parent: Scope | None = None
     values: dict[str, Any] = field(default_factory=dict)
@@ -120,7 +110,7 @@ class Scope:
         while scope is not None:
             if name in scope.values:
                 if type(found := scope.values[name]) is _Unread:
-                    array = self.model.read_tensor(found.tensor, found.wait())
+                    array = self.read_tensor(found.tensor, found.wait())
                     found = scope.values[name] = WeightsAttr(array)
                 return found
             scope = scope.parent
@@ -134,18 +124,13 @@ class Scope:
         if not isinstance(found, WeightsAttr):
             return found
         if name not in self.placed:
-            self.placed[name] = self.place_constant(found)
+            self.placed[name] = self.builder.constant(found)
         return self.placed[name]
-
-    def place_constant(self, data: Any, dtype: str | None = None) -> SSAValue:
-        value = self.builder.constant(data, dtype)
-        self.model.constants.append(value.owner)  # type: ignore[arg-type]
-        return value
 
     # Graphs
 
     def define_initializers(self, graph: GraphProto, raw: RawData) -> None:
-        read = self.model.read_tensor
+        read = self.read_tensor
         for tensor in graph.initializer:
             wait = raw.get(tensor.name)
             self.values[tensor.name] = _Unread(tensor, wait) if wait else WeightsAttr(read(tensor))
@@ -203,11 +188,7 @@ class Scope:
                 self.values[name] = results[index]
             name_results(location, results, names)
         except (Error, *MALFORMED) as error:
-            if " at node '" in str(error):
-                raise
-            cause = error if isinstance(error, Error) else f"the node is malformed ({error})"
-            kind = RanksDiffer if isinstance(error, RanksDiffer) else Error
-            raise kind(f"{proto.op_type} at {describe_location(location)}: {cause}") from error
+            blame_node(error, proto.op_type, location)
 
     def _results(self, proto: NodeProto) -> Any:
         attributes = {}
@@ -216,8 +197,7 @@ class Scope:
                 attributes[attribute.name] = self.decode(attribute)
             elif attribute.ref_attr_name in self.arguments:
                 attributes[attribute.name] = self.arguments[attribute.ref_attr_name]
-        functions = self.model.functions
-        if functions and (function := functions.get(function_key(proto))) is not None:
+        if self.functions and (function := self.functions.get(function_key(proto))) is not None:
             defaults = {each.name: self.decode(each) for each in function.attribute_proto}
             inner = f"{self.call}/" if self.call else ""
             return self._expand(function, proto, defaults | attributes, inner + node_name(proto))
@@ -277,9 +257,9 @@ class Scope:
             return plain(attribute)
         match attribute.type:
             case AttributeProto.TENSOR:
-                return self.model.read_tensor(attribute.t)
+                return self.read_tensor(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
-                return self.model.read_tensor.densify(attribute.sparse_tensor)
+                return self.read_tensor.densify(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
                 return Subgraph(attribute.g, self)
         raise Error(f"attribute '{attribute.name}' is of a kind that is not supported")

@@ -10,7 +10,6 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import TensorType
 from xrelay.formats.importing.inputs import Shapes, input_shapes
 from xrelay.formats.onnx.containers import declared_form, declared_tensor
-from xrelay.formats.onnx.tensors import element_dtype
 
 _PLACEHOLDER = re.compile(r"|[?*_]|-1|none|null|unk|unknown|dyn|dynamic", re.IGNORECASE)
 """What exporters write for "any size". Two such dims need not be equal."""
@@ -38,15 +37,15 @@ def input_types(inputs: Sequence[ValueInfoProto], shapes: Shapes) -> list[Attrib
     forms, declared = [], []
     for each in inputs:
         try:
-            form, tensor = declared_form(each.type), declared_tensor(each.type)
-            forms.append((form, element_dtype(tensor.elem_type)))
+            forms.append(declared_form(each.type))
         except Error as error:
             raise Error(f"input '{each.name}': {error}") from None
+        tensor = declared_tensor(each.type)
         shape = list(map(_declared_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
         declared.append((each.name, shape))
     return [
-        TensorType(shape, dtype) if form.is_tensor else form._replace(rank=len(shape)).type
-        for (form, dtype), shape in zip(forms, input_shapes(declared, shapes))
+        TensorType(shape, form.dtype) if form.is_tensor else form._replace(rank=len(shape)).type
+        for form, shape in zip(forms, input_shapes(declared, shapes))
     ]
 
 

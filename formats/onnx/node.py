@@ -9,11 +9,11 @@ from typing import Any, Protocol
 from onnx import AttributeProto, NodeProto
 from xdsl.ir import SSAValue
 
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import TensorType, tensor_type
 from xrelay.dialects.ir.weights import WeightsAttr
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.importing.emitter import Emitter
 from xrelay.formats.onnx.schemas import PlainSchema
 from xrelay.formats.onnx.tensors import element_dtype
@@ -22,12 +22,11 @@ from xrelay.formats.onnx.tensors import element_dtype
 class Names(Protocol):
     """What a node needs of the scope that it stands in, which is a `graph.Scope`."""
 
-    builder: Builder
+    builder: ModelBuilder
     call: str
 
     def find(self, name: str) -> Any: ...
     def value(self, name: str) -> Any: ...
-    def place_constant(self, data: Any, dtype: str | None = None) -> SSAValue: ...
     def decode(self, attribute: AttributeProto) -> Any: ...
     def nested(self, **changes: Any) -> Names: ...
 
@@ -139,6 +138,3 @@ class Node(Emitter):
     def wants(self, index: int) -> bool:
         """Whether the node has this optional output."""
         return index < self.output_count and bool(self.proto.output[index])
-
-    def constant(self, data: Any, dtype: str | None = None) -> SSAValue:
-        return self.scope.place_constant(data, dtype)

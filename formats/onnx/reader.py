@@ -10,14 +10,13 @@ from onnx import ModelProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from xrelay.dialects import functions
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.builder.prelude import add_types
 from xrelay.dialects.errors import Error
-from xrelay.formats.importing import MALFORMED, bind_params, erase_unread, start_main
+from xrelay.formats.importing import MALFORMED, bind_params
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.importing.inputs import Shapes
 from xrelay.formats.onnx.containers import flipped, is_zip_map, materialize
-from xrelay.formats.onnx.graph import Scope, SharedByScopes
+from xrelay.formats.onnx.graph import Scope
 from xrelay.formats.onnx.inputs import input_types, repeats_a_name, true_inputs
 from xrelay.formats.onnx.model_file import RawData, read_model
 from xrelay.formats.onnx.node_order import check_expansion, check_supported, opsets_of
@@ -33,7 +32,7 @@ def read_onnx(source: Path | ModelProto, shapes: Shapes, params: Mapping[str, An
     if isinstance(source, ModelProto):
         reading, path, label = nullcontext((source, RawData())), None, "the model"
     else:
-        reading, path, label = read_model(Path(source)), Path(source), str(source)
+        reading, path, label = read_model(source), source, str(source)
     with reading as (proto, raw):
         _check_header(proto, label)
         try:
@@ -67,24 +66,22 @@ def _convert(
     check_supported(graph, opsets, local)
     check_expansion(graph, local)
 
-    model, inputs = SharedByScopes(ModuleOp([]), read_tensor, local), true_inputs(graph)
+    module, inputs = ModuleOp([]), true_inputs(graph)
     types = input_types(inputs, shapes)
-    add_types(model.module, types)
-    outputs = [each.name for each in graph.output]
-    main = start_main(model.module, [each.name for each in inputs], types, outputs)
+    add_types(module, types)
+    builder = ModelBuilder(module, [each.name for each in inputs], types)
 
-    scope = Scope(model, Builder(main.body.block), opsets)
+    scope, outputs = Scope(builder, read_tensor, local, opsets), [o.name for o in graph.output]
     scope.define_initializers(graph, raw)
-    for each, argument in zip(inputs, main.body.block.args):
-        scope.values[each.name] = flipped(scope.builder, argument)
+    for each, argument in zip(inputs, builder.inputs):
+        scope.values[each.name] = flipped(builder, argument)
     scope.convert_all(graph.node, outputs)
-    functions.finish_function(main, [_output(scope, name) for name in outputs])
+    builder.finish(outputs, [_output(scope, name) for name in outputs])
     for name in raw:
         scope.find(name)  # an initializer that no node reads is checked too
-    erase_unread(model.constants)
-    copy_remnants(model.module)
-    read_states(proto, main)
-    return model.module
+    copy_remnants(module)
+    read_states(proto, builder.main)
+    return module
 
 
 def _output(scope: Scope, name: str) -> SSAValue:

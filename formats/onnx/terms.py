@@ -4,8 +4,8 @@
     def bias_gelu(relay: NodeOps, data: Term, bias: Term | None = None, *, fast: int = 0) -> Term:
         ...
 
-The parameters are the node's inputs, and those after `*` its attributes. So for an op that ONNX
-does not define, the function is the schema against which a node is checked.
+The parameters are the node's inputs, and those after `*` its attributes, with the defaults of the
+op's schema. For an op that ONNX does not define, a node is checked against the function.
 """
 
 import inspect
@@ -18,11 +18,12 @@ from xdsl.ir import SSAValue
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim
-from xrelay.dialects.dtypes import Array
+from xrelay.dialects.dtypes import FLOAT, Array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import TensorType, tensor_type
+from xrelay.dialects.ops.creation import Arange
 from xrelay.formats.onnx.node import Node
-from xrelay.formats.onnx.registry import CONVERTERS, converts
+from xrelay.formats.onnx.registry import CONVERTERS, Converter, converts
 from xrelay.formats.onnx.schemas import find_signature
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,7 +58,7 @@ class NodeOps(Ops):
     """The `relay` of a converter."""
 
     def __init__(self, node: Node) -> None:
-        super().__init__(_Values(node), OpDef(), {})
+        super().__init__(_Values(node), None, {})
         self.node = node
 
     def standard(
@@ -71,8 +72,11 @@ class NodeOps(Ops):
         terms = list(map(self.term, [found] if isinstance(found, SSAValue) else found))
         return terms if len(terms) > 1 else terms[0]
 
-    def positions(self, count: Dim) -> Term:
-        return self.arange(stop=count, dtype="int64")
+    def positions(self, count: Dim | Term, start: Dim = 0) -> Term:
+        """`count` whole numbers from `start` on. A count that is a scalar needs a start of 0."""
+        if isinstance(count, Term):
+            return self.term(self.node.emit(Arange, stop=count.value, dtype="int64"))
+        return self.term(self.node.positions(count, start))
 
     def part(self, data: Term, axis: int, begin: Dim, end: Dim) -> Term:
         is_whole = (begin, end) == (0, data.shape[axis])
@@ -82,6 +86,15 @@ class NodeOps(Ops):
 def plus(data: Term, *others: Term | None) -> Term:
     """The sum with those of the others that are given."""
     return sum((each for each in others if each is not None), data)
+
+
+def times(data: Term, factor: float) -> Term:
+    return data if factor == 1 else data * factor
+
+
+def as_float(data: Term) -> Term:
+    """In a float dtype that is wide enough for sums of its squares or powers."""
+    return data.widened() if data.dtype in FLOAT else data.astype("float64")
 
 
 def require_rank(term: Term, what: str, *ranks: int) -> None:
@@ -102,6 +115,8 @@ def _inputs(relay: NodeOps, declared: Sequence[inspect.Parameter]) -> list[Term 
 def _attributes(
     node: Node, declared: dict[str, inspect.Parameter], is_open: bool
 ) -> dict[str, Any]:
+    if node.signature.schema is not None:  # which the node has been checked by
+        return {name: value for name in declared if (value := node.attribute(name)) is not None}
     given = {name: value for name, value in node.attributes.items() if not name.startswith("_")}
     if not is_open and (unknown := given.keys() - declared.keys()):
         raise Error(f"the attribute '{min(unknown)}' is not supported")
@@ -114,22 +129,27 @@ def _attributes(
     return given
 
 
+def on_terms(function: Callable[..., Any]) -> Converter:
+    """The converter that calls the function with a node's inputs and attributes."""
+    _, *parameters = inspect.signature(function).parameters.values()
+    inputs = [each for each in parameters if each.kind < each.KEYWORD_ONLY]
+    attributes = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+    is_open = any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+    def convert(node: Node) -> Any:
+        relay = NodeOps(node)
+        found = function(relay, *_inputs(relay, inputs), **_attributes(node, attributes, is_open))
+        if found is NotImplemented:
+            return found
+        results = found if isinstance(found, tuple | list) else [found]
+        return [each.value if isinstance(each, Term) else each for each in results]
+
+    return convert
+
+
 def converts_terms(*op_types: str, domain: str = "") -> Callable[[F], F]:
     def register(function: F) -> F:
-        _, *parameters = inspect.signature(function).parameters.values()
-        inputs = [each for each in parameters if each.kind < each.KEYWORD_ONLY]
-        attributes = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
-        is_open = any(each.kind is each.VAR_KEYWORD for each in parameters)
-
-        @converts(*op_types, domain=domain)
-        def convert(node: Node) -> Any:
-            relay = NodeOps(node)
-            found = function(
-                relay, *_inputs(relay, inputs), **_attributes(node, attributes, is_open)
-            )
-            results = found if isinstance(found, tuple | list) else [found]
-            return [each.value if isinstance(each, Term) else each for each in results]
-
+        converts(*op_types, domain=domain)(on_terms(function))
         return function
 
     return register

@@ -4,13 +4,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.errors import Error, describe_location
 from xrelay.dialects.ir.weights import WeightsAttr
 from xrelay.dialects.locations import name_results, node_location
 from xrelay.formats.importing import MALFORMED
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.tflite import converters  # noqa: F401  (registers them)
 from xrelay.formats.tflite.converters.elementwise import activate, fused_activation
 from xrelay.formats.tflite.model_file import ModelFile, Operator, Subgraph, Tensor
@@ -24,13 +24,12 @@ class SharedByScopes:
     """What all the subgraphs of one model share."""
 
     file: ModelFile
-    builder: Builder
+    builder: ModelBuilder
     fixed: dict[Handle, WeightsAttr] = field(default_factory=dict)
     """The variables that keep their initial value."""
     variables: dict[Hashable, SSAValue] = field(default_factory=dict)
     """What the others hold now, by handle, or by subgraph and position for a variable tensor."""
     weights: dict[tuple[int, int], WeightsAttr] = field(default_factory=dict)
-    constants: list[Operation] = field(default_factory=list)
 
 
 class Scope:
@@ -69,7 +68,7 @@ class Scope:
             raise Error(f"tensor '{tensor.name}' has no data, and nothing has computed it")
         if key not in self.model.weights:
             self.model.weights[key] = WeightsAttr(contents(tensor))
-        self._values[position] = self.place_constant(self.model.weights[key])
+        self._values[position] = self.builder.constant(self.model.weights[key])
         return self._values[position]
 
     def read_variable(self, handle: Handle) -> SSAValue:
@@ -78,12 +77,7 @@ class Scope:
         if handle not in self.model.fixed:
             name = handle.name.decode(errors="replace")
             raise Error(f"variable '{name}' is read before it has a value")
-        return self.place_constant(self.model.fixed[handle])
-
-    def place_constant(self, data: Any, dtype: str | None = None) -> SSAValue:
-        value = self.builder.constant(data, dtype)
-        self.model.constants.append(value.owner)  # type: ignore[arg-type]
-        return value
+        return self.builder.constant(self.model.fixed[handle])
 
     def _convert(self, index: int, operator: Operator) -> None:
         location = self.builder.location = node_location(operator.name)

@@ -11,7 +11,6 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import FLOAT, INTEGER, bit_width, numpy_dtype
 from xrelay.dialects.errors import Error
@@ -19,6 +18,7 @@ from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.creation import Arange
 from xrelay.dialects.ops.movement import Take
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.importing.emitter import Emitter
 from xrelay.formats.tflite.model_file import Blocks, Operator, Scales, Subgraph, Tensor
 from xrelay.formats.tflite.tensors import element_dtype
@@ -44,12 +44,11 @@ Value = SSAValue | Complex | Handle
 class Values(Protocol):
     """What a node needs of the subgraph that it stands in, which is a `graph.Scope`."""
 
-    builder: Builder
+    builder: ModelBuilder
     subgraph: Subgraph
     variables: dict[Hashable, SSAValue]
 
     def value(self, position: int) -> Value: ...
-    def place_constant(self, data: Any, dtype: str | None = None) -> SSAValue: ...
     def read_variable(self, handle: Handle) -> SSAValue: ...
     def subgraph_at(self, number: int) -> Subgraph: ...
     def call(self, number: int, arguments: Sequence[Value]) -> list[Value]: ...
@@ -160,9 +159,6 @@ class Node(Emitter):
             raise Error(f"tensor '{self.tensor(index).name}' must be a variable")
         self.scope.variables[key] = self.reshape(value, self.shape(index))
 
-    def constant(self, data: Any, dtype: str | None = None) -> SSAValue:
-        return self.scope.place_constant(data, dtype)
-
     # Quantisation
 
     def real(self, value: SSAValue, tensor: Tensor) -> SSAValue:
@@ -171,19 +167,15 @@ class Node(Emitter):
             return value
         if not isinstance(blocks := tensor.quantization, Blocks):
             return self.dequantize(value, tensor)
-        scale = self.cast(self._stored(blocks.scales), "float32")
-        has_zero_points = blocks.zero_points >= 0
-        zero = self._stored(blocks.zero_points) if has_zero_points else self.scalar(0, value)
         *rows, length = tensor_type(value).shape
-        shape = (*rows, dims.ceildiv(length, blocks.size))
-        scale, zero = (
-            self.reshape(scale, shape),
-            self.reshape(zero, shape if has_zero_points else ()),
-        )
-        return self.emit(Dequantize, value, scale, zero, block_size=blocks.size)
 
-    def _stored(self, position: int) -> Any:
-        return self.scope.value(position)
+        def per_block(position: int) -> SSAValue:
+            parameter: Any = self.scope.value(position)
+            return self.reshape(parameter, (*rows, dims.ceildiv(length, blocks.size)))
+
+        scale = self.cast(per_block(blocks.scales), "float32")
+        zero = per_block(blocks.zero_points) if blocks.zero_points >= 0 else self.scalar(0, value)
+        return self.emit(Dequantize, value, scale, zero, block_size=blocks.size)
 
     def dequantize(self, value: SSAValue, tensor: Tensor) -> SSAValue:
         parameters, attributes = self._parameters(tensor)

@@ -9,17 +9,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims, functions, state
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.process import DEEPEST_NESTING
 from xrelay.formats.importing import (
     MOST_EXPANDED_NODES,
     bind_params,
-    erase_unread,
+    distinct_names,
     refuse_unknown_ops,
-    start_main,
 )
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.importing.inputs import Shapes, input_shapes
 from xrelay.formats.tflite.graph import Scope, SharedByScopes
 from xrelay.formats.tflite.model_file import DAMAGE, Entry, ModelFile, Operator, Subgraph, Tensor
@@ -60,7 +59,8 @@ def _convert(file: ModelFile, entry: Entry, shapes: Shapes) -> ModuleOp:
     _check_supported(_reached(file, graph.number, initialisers=True))
     variables, fixed = find_variables(file, _reached(file, graph.number, initialisers=False))
     tensors = [graph.tensors[position] for position in graph.inputs]
-    names = _distinct([*_names(graph, graph.inputs, entry.inputs), *(v.name for v in variables)])
+    names = _names(graph, graph.inputs, entry.inputs)
+    names = distinct_names([*names, *(each.name for each in variables)])
     sizes = [*(each.signature for each in tensors), *(each.shape for each in variables)]
     declared = [[None if dim < 0 else dim for dim in shape] for shape in sizes]
     dtypes = [*map(element_dtype, tensors), *(each.initial.type.dtype for each in variables)]
@@ -68,24 +68,21 @@ def _convert(file: ModelFile, entry: Entry, shapes: Shapes) -> ModuleOp:
     outputs = _names(graph, graph.outputs, entry.outputs)
     outputs += [f"{name}.next" for name in names[len(tensors) :]]
 
-    module = ModuleOp([])
-    main = start_main(module, names, types, _distinct(outputs))
-    arguments = main.body.block.args
-    model = SharedByScopes(file, Builder(main.body.block), fixed)
+    builder = ModelBuilder(ModuleOp([]), names, types)
+    model, arguments = SharedByScopes(file, builder, fixed), builder.inputs
     model.variables.update(zip((each.key for each in variables), arguments[len(tensors) :]))
     results = Scope(model, graph.number).run(arguments[: len(tensors)])
     for position in graph.outputs:
-        element_dtype(graph.tensors[position])
+        element_dtype(graph.tensors[position])  # refuses a complex output by its name
     results += [model.variables[each.key] for each in variables]
     returned = [each for each in results if isinstance(each, SSAValue)]
     if len(returned) < len(results):
         raise Error("an output of the model is not a tensor of real numbers")
-    functions.finish_function(main, returned)
-    state.mark_states(main, [each.initial for each in variables])
+    builder.finish(distinct_names(outputs), returned)
+    state.mark_states(builder.main, [each.initial for each in variables])
     unpinned = [(t, each) for name, t, each in zip(names, types, tensors) if name not in shapes]
-    functions.set_usual_sizes(main, _batch_sizes(unpinned))
-    erase_unread(model.constants)
-    return module
+    functions.set_usual_sizes(builder.main, _batch_sizes(unpinned))
+    return builder.module
 
 
 def _batch_sizes(inputs: Iterable[tuple[TensorType, Tensor]]) -> dict[str, int]:
@@ -107,16 +104,6 @@ def _names(graph: Subgraph, positions: list[int], aliases: Sequence[tuple[int, s
         if alias:
             unused.remove(alias)
     return names
-
-
-def _distinct(names: Iterable[str]) -> list[str]:
-    """TFLite does not need the names of tensors to differ."""
-    taken: dict[str, None] = {}
-    for index, name in enumerate(names):
-        while name in taken:
-            name = f"{name}_{index}"
-        taken[name] = None
-    return list(taken)
 
 
 def _callees(operator: Operator, initialisers: bool) -> list[int]:

@@ -7,12 +7,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects import functions
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.dialects.errors import error_at
 from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ir.weights import WeightsAttr
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.tflite.converters.control import handle_of
 from xrelay.formats.tflite.graph import Scope, SharedByScopes
 from xrelay.formats.tflite.model_file import ModelFile, Subgraph
@@ -70,9 +70,8 @@ def _assigned(graph: Subgraph) -> list[Handle | None]:
 
 def _initial_values(file: ModelFile, initialisers: Sequence[int]) -> dict[Handle, WeightsAttr]:
     """Builds the initialisers as a program of their own, and runs it."""
-    module = ModuleOp([])
-    main = functions.add_function(module, "main", ())
-    model = SharedByScopes(file, Builder(main.body.block))
+    builder = ModelBuilder(ModuleOp([]), (), ())
+    model, main = SharedByScopes(file, builder), builder.main
     for number in dict.fromkeys(initialisers):
         Scope(model, number).run(())
     values = {key: value for key, value in model.variables.items() if isinstance(key, Handle)}
@@ -82,4 +81,4 @@ def _initial_values(file: ModelFile, initialisers: Sequence[int]) -> dict[Handle
         sizes = [tensor_type(result).size for result in op.results]
         if not all(isinstance(size, int) and size <= _MOST_COMPUTED for size in sizes):
             raise error_at(op, "is too large a part of a variable's initial value")
-    return dict(zip(values, map(WeightsAttr, Program(module).run(main, (), {}))))
+    return dict(zip(values, map(WeightsAttr, Program(builder.module).run(main, (), {}))))

@@ -6,13 +6,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xrelay.dialects import dims, functions
-from xrelay.dialects.builder.graph import Builder
+from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Term
 from xrelay.dialects.dims import Dim, Expr, Relation, Shape
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import TensorType
-from xrelay.formats.importing import erase_unread, refuse_unknown_ops, start_main
+from xrelay.formats.importing import refuse_unknown_ops
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.importing.inputs import Shapes, input_shapes
 from xrelay.formats.torch.aliases import Tensor, read
 from xrelay.formats.torch.graph import Scope, Shared
@@ -40,14 +40,14 @@ class Conversion:
         declared = [meta.shape or () for meta in metas.values()]
         own, self.sizes = _own_shapes(titles, declared, shapes)
         types = [TensorType(shape, meta.dtype) for shape, meta in zip(own, metas.values())]
-        self.module = ModuleOp([])
-        self.main = start_main(self.module, titles, types, ())
+        builder = ModelBuilder(ModuleOp([]), titles, types)
+        self.module, self.main = builder.module, builder.main
         pairs = [pair for shapes in zip(declared, own) for pair in zip(*shapes)]
         hints = {ours: program.hints[dim] for dim, ours in pairs if dim in program.hints}
-        self._shared = Shared(Builder(self.main.body.block), hints, program.titles)
+        self._shared = Shared(builder, hints, program.titles)
         self.scope = Scope(self._shared, graph, self.sizes)
         self.site = self.scope.site(op="the exported program")
-        for (name, meta), argument in zip(metas.items(), self.main.body.block.args):
+        for (name, meta), argument in zip(metas.items(), builder.inputs):
             self.scope.values[name] = self._input(self.site.term(argument), meta)
         for name in graph.inputs:  # an integer that is left out, as a dim of another input shows it
             if name not in metas and (size := graph.metas.get(name, Meta("")).size) is not None:
@@ -113,9 +113,7 @@ class Conversion:
         return self.site.as_output(read(value))
 
     def finish(self, names: Sequence[str], results: Sequence[Term]) -> ModuleOp:
-        functions.set_names(self.main, functions.OUTPUTS, names)
-        functions.finish_function(self.main, [each.value for each in results])
-        erase_unread(self._shared.constants)
+        self._shared.builder.finish(names, [each.value for each in results])
         return self.module
 
 

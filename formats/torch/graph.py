@@ -8,16 +8,14 @@ from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
-from xdsl.ir import Operation
-
 from xrelay.dialects import dims
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.decomposition import Term
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.weights import WeightsAttr
 from xrelay.dialects.locations import node_location
-from xrelay.formats.importing import MALFORMED
+from xrelay.formats.importing import MALFORMED, blame_node
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.torch import converters  # noqa: F401  (registers them)
 from xrelay.formats.torch.aliases import SAME, Tensor, View, read
 from xrelay.formats.torch.program import COMPLEX, Graph, Meta, Node, Ref, leaves, map_leaves
@@ -41,11 +39,10 @@ class Unsupported(Error):
 class Shared:
     """What all the scopes of one program share."""
 
-    builder: Builder
+    builder: ModelBuilder
     hints: dict[Dim, int]
     """The size that each of our symbols had in the example."""
     titles: Mapping[str, str]
-    constants: list[Operation] = field(default_factory=list)
     unknown: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -83,7 +80,6 @@ class Scope:
         value: Any = builder.constant(WeightsAttr(self.graph.constants[name]()))
         if name in self.shared.titles:
             value.owner.location = node_location(self.shared.titles[name])
-        self.shared.constants.append(value.owner)
         return _fitted(site, site.term(value), self.graph.metas[name])
 
     def run(self) -> list[Any]:
@@ -116,20 +112,18 @@ class Scope:
 
     def _convert(self, node: Node) -> None:
         try:
-            try:
-                self._define(node, self._results(node))
-            except Unsupported as error:
-                is_part = str(error).partition(" ")[0] != node.op
-                label = f"{node.op} through {error}" if is_part else str(error)
-                self.shared.unknown.append((label.strip(), node.place))
-                self._define(
-                    node, [each and self._stand_in(each) for each in self.site(node).results]
-                )
+            self._define(node, self._results_or_stand_ins(node))
         except (Error, AttributeError, *MALFORMED) as error:
-            if " at node '" in str(error):
-                raise
-            cause = error if isinstance(error, Error) else f"the node is malformed ({error})"
-            raise Error(f"{node.op} at node '{node.place}': {cause}") from error
+            blame_node(error, node.op, node_location(node.place))
+
+    def _results_or_stand_ins(self, node: Node) -> Sequence[Any]:
+        try:
+            return self._results(node)
+        except Unsupported as error:
+            is_part = str(error).partition(" ")[0] != node.op
+            label = f"{node.op} through {error}" if is_part else str(error)
+            self.shared.unknown.append((label.strip(), node.place))
+            return [each and self._stand_in(each) for each in self.site(node).results]
 
     def _stand_in(self, meta: Meta) -> Term:
         """Takes the place of an unknown op's result, so that the other unknown ops are found."""

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.weights import WeightsAttr
 from xrelay.dialects.state import mark_states
-from xrelay.formats.importing import MALFORMED, bind_params
+from xrelay.formats.importing import MALFORMED, bind_params, distinct_names
 from xrelay.formats.importing.inputs import Shapes
 from xrelay.formats.torch.archive import open_program
 from xrelay.formats.torch.conversion import Conversion
@@ -43,13 +43,12 @@ def _convert(program: Program, shapes: Shapes) -> ModuleOp:
     names, results = list[str](), []
     for output, value in zip(graph.outputs, conversion.outputs):
         if value is not None and not isinstance(value, str):
-            name = output.name.replace(".", "_") if isinstance(output, Ref) else "constant"
-            names.append(f"{name}_{len(names)}" if name in names else name)
+            names.append(output.name.replace(".", "_") if isinstance(output, Ref) else "constant")
             results.append(conversion.term(value))
     if not results:
         raise Error("the program returns no tensor or number")
     names += [f"{program.titles.get(name, name)}.next" for name in states]
     results += [conversion.term(conversion.scope.values[name]) for name in states]
-    module = conversion.finish(names, results)
+    module = conversion.finish(distinct_names(names), results)
     mark_states(conversion.main, [WeightsAttr(graph.constants[name]()) for name in states])
     return module

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.decomposition import Ops, Term
 from xrelay.dialects.dims import Dim, Expr, Relation, Shape
 from xrelay.dialects.dtypes import FLOAT, numpy_dtype
-from xrelay.dialects.ir.core import GuardOp, constant_array
-from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis
+from xrelay.dialects.ir.core import constant_array
+from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ops.creation import Full
+from xrelay.formats.importing.builder import ModelBuilder
 from xrelay.formats.torch.program import COMPLEX, Meta
 from xrelay.formats.torch.sizes import as_dim
 from xrelay.passes.decompose import BuiltValues
@@ -71,7 +71,7 @@ class Site(Ops):
 
     def __init__(
         self,
-        builder: Builder,
+        builder: ModelBuilder,
         sizes: Mapping[str, Dim],
         name: str = "",
         results: Sequence[Meta | None] = (),
@@ -137,16 +137,8 @@ class Site(Ops):
         above, below, _ = self.term(empty).shape
         return above - below
 
-    def require(self, *any_of: Relation, what: str) -> None:
-        """Add a guard, unless the condition is proved."""
-        anchor: Any = self.const(False).value.owner
-        rules = ShapeRules(anchor.is_conditional)
-        rules.require(*any_of, what=what)
-        for requirement in rules.requirements:
-            guard = GuardOp.of(requirement, self.name)
-            guard.location = self.builder.location
-            self.builder.place_guard(guard, anchor)
-        self.builder.block.erase_op(anchor)
+    def require(self, relation: Relation, what: str) -> None:
+        self.builder.require(relation, what, self.name)
 
 
 def axis_of(x: Term, dim: Dim) -> int:

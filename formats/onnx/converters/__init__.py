@@ -1,7 +1,5 @@
-"""The converters of ONNX's ops, one module for each family. A new module is found by itself."""
+"""The converters of ONNX's ops, by family. Importing this package registers them."""
 
-import importlib
-import pkgutil
+from xrelay.formats.importing import import_submodules
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+import_submodules(__name__)

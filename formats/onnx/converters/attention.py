@@ -1,23 +1,46 @@
-"""Attention."""
+"""Attention, and the steps around it that onnxruntime's own forms share."""
 
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
+from xrelay.dialects.decomposition import Term
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
-from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ops.attention import Attention
-from xrelay.dialects.ops.elementwise import LessEqual, Where
-from xrelay.dialects.ops.movement import Concatenate, Transpose
-from xrelay.dialects.ops.padding import Pad
-from xrelay.formats.onnx.converters.indexing import positions
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts
+from xrelay.formats.onnx.terms import (
+    NodeOps,
+    on_terms,
+    require_rank,
+)
 
-_SWAP_HEADS = (0, 2, 1, 3)
+SWAP_HEADS = (0, 2, 1, 3)
+
+
+def cut_into_heads(x: Term, heads: int) -> Term:
+    """From [batch, length, width] to [batch, length, heads, size]."""
+    require_rank(x, "a query, key or value", 3)
+    batch, length, width = x.shape
+    if heads < 1 or (isinstance(width, int) and width % heads):
+        raise Error(f"a width of {width} cannot be cut into {heads} heads")
+    return x.reshape((batch, length, heads, width // heads))
+
+
+def with_heads(x: Term, heads: int) -> Term:
+    """As [batch, heads, length, size], which a tensor of rank 4 is already."""
+    return x if x.rank == 4 else cut_into_heads(x, heads).transpose(SWAP_HEADS)
+
+
+def joined_heads(x: Term) -> Term:
+    batch, heads, length, size = x.shape
+    return x.transpose(SWAP_HEADS).reshape((batch, length, heads * size))
+
+
+def grown(relay: NodeOps, past: Term | None, new: Term) -> Term:
+    """The past keys or values, followed by the new ones."""
+    return new if past is None else relay.concatenate([past, new], axis=2)
 
 
 def _fits_one_op(node: Node) -> bool:
@@ -33,55 +56,50 @@ def _fits_one_op(node: Node) -> bool:
     )
 
 
-def _with_heads(node: Node, index: int, attribute: str) -> SSAValue:
-    if node.rank(index) != 3:
-        return node[index]
-    (batch, length, width), heads = node.shape(index), node.attribute(attribute, 0)
-    if heads < 1:
-        raise Error(f"inputs of rank 3 need '{attribute}'")
-    split = node.reshape(node[index], (batch, length, heads, width // heads))
-    return node.emit(Transpose, split, axes=_SWAP_HEADS)
-
-
-def _hidden(node: Node, mask: SSAValue) -> SSAValue:
+def _hidden(relay: NodeOps, mask: Term) -> Term:
     """What a mask holds for a key that is not seen."""
-    return node.scalar(0 if tensor_type(mask).dtype == "bool" else -np.inf, mask)
+    return relay.const(0 if mask.dtype == "bool" else -np.inf, mask.dtype)
 
 
-def _full_mask(node: Node, keys: Dim) -> SSAValue | None:
+def _full_mask(relay: NodeOps, mask: Term, keys: Dim) -> Term:
     """A mask that is too short hides the remaining keys. In opset 23, one of size 1 broadcasts."""
-    mask = node.optional(3)
-    if mask is not None and node.opset < 24 and node.shape(3)[-1] == 1:
+    missing = dims.maximum(keys - mask.shape[-1], 0)
+    if missing == 0 or (relay.node.opset < 24 and mask.shape[-1] == 1):
         return mask
-    if mask is None or (missing := dims.maximum(keys - node.shape(3)[-1], 0)) == 0:
-        return mask
-    widths = [(0, 0)] * (node.rank(3) - 1) + [(0, missing)]
-    return node.emit(Pad, mask, _hidden(node, mask), pad_width=widths)
+    return relay.nn.pad(mask, [(0, 0)] * (mask.rank - 1) + [(0, missing)], _hidden(relay, mask))
 
 
 @converts("Attention")
 def attention(node: Node) -> Any:
-    if not _fits_one_op(node):
-        return NotImplemented
-    query, key, value = map(
-        _with_heads, [node] * 3, range(3), ["q_num_heads", *["kv_num_heads"] * 2]
-    )
-    if {tensor_type(x).rank for x in (query, key, value)} != {4}:
-        raise Error("the query, key and value must be of rank 3 or 4")
-    cached = node.optional(4) is not None or node.optional(5) is not None
-    if cached:
-        key = node.emit(Concatenate, node[4], key, axis=2)
-        value = node.emit(Concatenate, node[5], value, axis=2)
-    (batch, heads, length, _), keys = tensor_type(query).shape, tensor_type(key).shape[2]
-    mask, causal = _full_mask(node, keys), node.attribute("is_causal")
-    if causal and cached:
-        places = positions(node, length, 1, start=node.shape(4)[2])
-        seen = node.emit(LessEqual, positions(node, keys), places)
-        mask = seen if mask is None else node.emit(Where, seen, mask, _hidden(node, mask))
-    operands = (x for x in (query, key, value, mask) if x is not None)
-    scaling = {name: node.attribute(name) for name in ("scale", "softcap")}
-    result = node.emit(Attention, *operands, is_causal=causal and not cached, **scaling)
-    if node.rank() == 3:
-        result = node.emit(Transpose, result, axes=_SWAP_HEADS)
-        result = node.reshape(result, (batch, length, heads * tensor_type(value).shape[3]))
-    return result, key, value
+    return _one_op(node) if _fits_one_op(node) else NotImplemented
+
+
+@on_terms
+def _one_op(
+    relay: NodeOps,
+    data: Term,
+    key: Term,
+    value: Term,
+    mask: Term | None = None,
+    past_key: Term | None = None,
+    past_value: Term | None = None,
+    *,
+    is_causal: int,
+    softcap: float,
+    scale: float | None = None,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+) -> list[Term]:
+    if data.rank == 3 and min(q_num_heads, kv_num_heads) < 1:
+        raise Error("inputs of rank 3 need 'q_num_heads' and 'kv_num_heads'")
+    query = with_heads(data, q_num_heads)
+    key = grown(relay, past_key, with_heads(key, kv_num_heads))
+    value = grown(relay, past_value, with_heads(value, kv_num_heads))
+    mask = None if mask is None else _full_mask(relay, mask, key.shape[2])
+    if is_causal and past_key is not None:
+        places = relay.positions(query.shape[2], past_key.shape[2]).along(0, 2)
+        seen, is_causal = relay.positions(key.shape[2]) <= places, False
+        mask = seen if mask is None else relay.where(seen, mask, _hidden(relay, mask))
+    options = {"scale": scale, "softcap": softcap, "is_causal": is_causal}
+    result = relay.nn.attention(query, key, value, mask, **options)
+    return [joined_heads(result) if data.rank == 3 else result, key, value]

@@ -9,7 +9,6 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Relation
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.core import IfOp
-from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.formats.onnx.containers import common_form, form_of, materialize
 from xrelay.formats.onnx.node import Node
 
@@ -30,7 +29,7 @@ def branch(node: Node) -> Sequence[Any]:
     if truth.dtype == bool:
         return _run(node, _BRANCHES[not truth])
     if isinstance(failure, _BranchError):
-        return _other_branch(node, condition, truth.item(), failure)
+        return _other_branch(node, truth.item(), failure)
     symbols = ", ".join(sorted(dims.symbols_of(truth.flat)))
     raise type(failure)(f"{failure}; shapes= can decide the branch by fixing {symbols}")
 
@@ -41,12 +40,11 @@ class _BranchError(Error):
         self.name = name
 
 
-def _other_branch(node: Node, condition: SSAValue, truth: Dim, failure: _BranchError) -> list[Any]:
+def _other_branch(node: Node, truth: Dim, failure: _BranchError) -> list[Any]:
     """One branch cannot run, so the dims must choose the other."""
     then = failure.name != _BRANCHES[0]
-    rules, relation = ShapeRules(), Relation(truth, "!=" if then else "==", 0)
-    rules.require(relation, what=f"the dims avoid its {failure.name} ({failure})")
-    node.guard(rules, condition)
+    what = f"the dims avoid its {failure.name} ({failure})"
+    node.builder.require(Relation(truth, "!=" if then else "==", 0), what, node.op_type)
     return _run(node, _BRANCHES[not then])
 
 

@@ -15,16 +15,8 @@ from xrelay.dialects.ops.casting import POWERS_OF_TWO, convert
 from xrelay.formats.onnx.node import Node, is_tensor
 from xrelay.formats.onnx.registry import converts, twin
 
-for _definition in (
-    *(ops.Abs, ops.Add, ops.Ceil, ops.Cos, ops.Equal, ops.Erf, ops.Exp, ops.Floor, ops.Greater),
-    *(ops.Less, ops.Log, ops.Sign, ops.Sin, ops.Sqrt, ops.Tanh, ops.Where),
-    *(ops.BitwiseAnd, ops.BitwiseNot, ops.BitwiseOr, ops.BitwiseXor),
-    *(transcendental.Tan, transcendental.Sinh, transcendental.Cosh),
-    *(transcendental.Asin, transcendental.Acos, transcendental.Atan),
-    *(transcendental.Asinh, transcendental.Acosh, transcendental.Atanh),
-    *(transcendental.Expm1, transcendental.Log1p),
-):
-    twin(_definition.__name__, _definition)
+twin("Expm1", transcendental.Expm1)
+twin("Log1p", transcendental.Log1p)
 twin("Neg", ops.Negative)
 twin("Round", ops.Round, {"ties": "even"})
 

@@ -6,20 +6,23 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
-from xrelay.dialects.dims import Dim
+from xrelay.dialects.decomposition import Term
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ops import indexing, sorting
-from xrelay.dialects.ops.creation import Arange
 from xrelay.dialects.ops.cumulative import Cumprod, Cumsum
-from xrelay.dialects.ops.elementwise import Add, Equal, FloorMod
 from xrelay.dialects.ops.linalg import Einsum, Trilu
-from xrelay.dialects.ops.movement import BroadcastTo, Split, Take, Transpose
+from xrelay.dialects.ops.movement import Split, Take, Transpose
 from xrelay.dialects.ops.padding import Pad
 from xrelay.dialects.ops.recurrent import ReverseSequence
 from xrelay.dialects.ops.reshape import Squeeze
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
+from xrelay.formats.onnx.terms import (
+    NodeOps,
+    converts_terms,
+    require_rank,
+)
 
 twin("Einsum", Einsum, equation="equation")
 twin("GatherElements", indexing.Gather, axis="axis")
@@ -38,12 +41,6 @@ def scalar_argument(node: Node, name: str, default: Any = None) -> Any:
     )
 
 
-def positions(node: Node, size: Dim, trailing: int = 0, start: Dim = 0) -> SSAValue:
-    """`size` whole numbers from `start`, along an axis that has `trailing` more after it."""
-    numbers = node.emit(Arange, start=start, stop=start + size, dtype="int64")
-    return node.reshape(numbers, (size, *(1,) * trailing))
-
-
 def _combination(node: Node) -> str:
     reduction = node.attribute("reduction", "none")
     return "update" if reduction == "none" else reduction
@@ -60,19 +57,19 @@ def scatter_nd(node: Node) -> SSAValue:
     return node.emit(indexing.ScatterNd, *node.tensors, mode=_combination(node), index_axis=-1)
 
 
-@converts("TensorScatter")
-def tensor_scatter(node: Node) -> SSAValue:
-    axis, shape = normalize_axis(node.attribute("axis"), node.rank()), node.shape(1)
-    if axis == 0 or len(shape) != node.rank():
+@converts_terms("TensorScatter")
+def tensor_scatter(
+    relay: NodeOps, cache: Term, update: Term, starts: Term | None = None, *, axis: int, mode: str
+) -> Term:
+    axis, shape = normalize_axis(axis, cache.rank), update.shape
+    if axis == 0 or update.rank != cache.rank:
         raise Error("the update must have the cache's rank, and the axis cannot be the batch's")
-    targets = positions(node, shape[axis], len(shape) - axis - 1)
-    if (starts := node.optional(2)) is not None:
-        targets = node.emit(Add, targets, node.reshape(starts, (shape[0], *(1,) * len(shape[1:]))))
-    if node.attribute("mode") == "circular":
-        capacity = positions(node, 1, start=node.shape()[axis])
-        targets = node.emit(FloorMod, targets, capacity)
-    targets = node.emit(BroadcastTo, targets, shape=shape)
-    return node.emit(indexing.ScatterElements, node[0], targets, node[1], axis=axis)
+    targets = relay.positions(shape[axis]).along(axis, cache.rank)
+    if starts is not None:
+        targets = targets + starts.reshape((shape[0], *(1,) * len(shape[1:])))
+    if mode == "circular":
+        targets = targets % cache.shape[axis]
+    return relay.scatter_elements(cache, relay.broadcast_to(targets, shape), update, axis=axis)
 
 
 @converts("OneHot")
@@ -102,14 +99,11 @@ def trilu(node: Node) -> SSAValue:
     return node.emit(Trilu, node[0], k, upper=node.attribute("upper"))
 
 
-@converts("EyeLike")
-def eye_like(node: Node) -> SSAValue:
-    if node.rank() != 2:
-        raise Error(f"the input must be a matrix, got rank {node.rank()}")
-    rows, columns = node.shape()
-    diagonal = positions(node, rows, 1, start=node.attribute("k"))
-    ones = node.emit(Equal, diagonal, positions(node, columns))
-    return node.cast(ones, node.dtype_attribute("dtype", node.dtype()))
+@converts_terms("EyeLike")
+def eye_like(relay: NodeOps, x: Term, *, k: int) -> Term:
+    require_rank(x, "the input", 2)
+    ones = relay.equal(relay.positions(x.shape[0], k).along(0, 2), relay.positions(x.shape[1]))
+    return ones.astype(relay.node.dtype_attribute("dtype", x.dtype))
 
 
 @converts("CumSum", "CumProd")

@@ -13,7 +13,7 @@ from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import pooling
 from xrelay.dialects.ops.convolution import Conv1d, Conv2d, Conv3d
-from xrelay.dialects.ops.elementwise import Add, Multiply
+from xrelay.dialects.ops.elementwise import Add
 from xrelay.dialects.ops.matmul import Dense, Matmul
 from xrelay.dialects.ops.movement import BroadcastTo
 from xrelay.dialects.ops.normalization import BiasAdd
@@ -39,18 +39,13 @@ def gemm(node: Node) -> SSAValue:
     alpha, beta, bias = node.attribute("alpha"), node.attribute("beta"), node.optional(2)
     whole = node.dtype() in FLOAT or (alpha.is_integer() and beta.is_integer())
     dtype = node.dtype() if whole else "float64"
-
-    def scaled(value: SSAValue, factor: float) -> SSAValue:
-        value = node.cast(value, dtype)
-        return value if factor == 1 else node.emit(Multiply, value, node.scalar(factor, value))
-
-    result = scaled(result, alpha)
+    result = node.times(node.cast(result, dtype), alpha)
     if bias is not None and beta != 0:
         shape = tensor_type(result).shape
         pairs = zip(node.shape(2)[::-1], shape[::-1])
         if node.rank(2) > len(shape) or any(dim not in (1, goal) for dim, goal in pairs):
             bias = node.emit(BroadcastTo, bias, shape=shape)
-        result = node.emit(Add, result, scaled(bias, beta))
+        result = node.emit(Add, result, node.times(node.cast(bias, dtype), beta))
     return node.cast(result, node.dtype())
 
 
@@ -87,7 +82,12 @@ def convolution_attributes(node: Node, weight: SSAValue) -> dict[str, Any]:
 def conv(node: Node) -> SSAValue:
     definition = by_spatial_rank(node, Conv1d, Conv2d, Conv3d)
     result = node.emit(definition, node[0], node[1], **convolution_attributes(node, node[1]))
-    return result if (bias := node.optional(2)) is None else node.emit(BiasAdd, result, bias)
+    return with_bias(node, result, 2)
+
+
+def with_bias(node: Node, result: SSAValue, index: int) -> SSAValue:
+    """Add the input at `index` to each channel, if it is given."""
+    return result if (bias := node.optional(index)) is None else node.emit(BiasAdd, result, bias)
 
 
 def pool_attributes(node: Node) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """`Loop` and `Scan`."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
+from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
-from xrelay.dialects.dims import Dim
+from xrelay.dialects import dims
+from xrelay.dialects.dims import Dim, Relation
 from xrelay.dialects.errors import Error
-from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axis
+from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Subtract
 from xrelay.dialects.ops.movement import StridedSlice, Take, Transpose
@@ -63,10 +65,12 @@ def scan(node: Node) -> Sequence[SSAValue]:
 def _common_length(node: Node, tensors: Sequence[SSAValue], axes: Sequence[int]) -> Dim:
     shapes = [tensor_type(each).shape for each in tensors]
     lengths = [shape[normalize_axis(axis, len(shape))] for shape, axis in zip(shapes, axes)]
-    rules = ShapeRules()
-    length = reduce(partial(rules.equal, what="the scanned axes are equal"), lengths)
-    node.guard(rules, tensors[0])
-    return length
+    for first, second in pairwise(lengths):
+        if first != second:
+            node.builder.require(
+                Relation(first, "==", second), "the scanned axes are equal", "Scan"
+            )
+    return min(lengths, key=dims.size_of)
 
 
 def _per_tensor(node: Node, name: str, count: int) -> Sequence[int]:

@@ -6,9 +6,9 @@ from typing import Any
 from onnx import TensorProto
 from xdsl.ir import SSAValue
 
+from xrelay.dialects.decomposition import Term
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import normalize_axis
-from xrelay.dialects.ops.elementwise import Add, Tanh
 from xrelay.dialects.ops.movement import Tile
 from xrelay.dialects.ops.padding import Pad
 from xrelay.formats.onnx.converters import (  # noqa: F401  (registers what is changed here)
@@ -18,10 +18,15 @@ from xrelay.formats.onnx.converters import (  # noqa: F401  (registers what is c
     random,
     vision,
 )
-from xrelay.formats.onnx.converters.activations import line, softplus, times
-from xrelay.formats.onnx.converters.normalization import along
+from xrelay.formats.onnx.converters.activations import softplus
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import CONVERTERS, Converter, converts
+from xrelay.formats.onnx.terms import (
+    NodeOps,
+    converts_terms,
+    plus,
+    times,
+)
 
 OldConverter = Callable[[Node, Converter], Any]
 """Is also given the converter of the later opsets."""
@@ -46,7 +51,8 @@ def broadcast_by_attribute(node: Node, later: Converter) -> Any:
     axis = normalize_axis(node.attribute("axis"), node.rank())
     if axis + node.rank(1) > node.rank() and set(node.shape(1)) != {1}:
         raise Error(f"{node.rank(1)} dims from axis {axis} do not fit in rank {node.rank()}")
-    return later(node.changed(node[0], along(node, node[1], axis, node.rank())))
+    trailing = (1,) * (node.rank() - axis - node.rank(1))
+    return later(node.changed(node[0], node.reshape(node[1], (*node.shape(1), *trailing))))
 
 
 @before(6, "Cast")
@@ -95,23 +101,21 @@ def dropout(node: Node, later: Converter) -> Any:
     return result, node.cast(mask, node.dtype())
 
 
-converts("Affine")(line)
+@converts_terms("Affine")
+def affine(relay: NodeOps, x: Term, *, alpha: float, beta: float) -> Term:
+    return x * alpha + beta
 
 
-@converts("Scale", "ImageScaler")
-def scale(node: Node) -> SSAValue:
-    result = times(node, node[0], node.attribute("scale"))
-    if "bias" not in node.attributes:
-        return result
-    bias = node.constant(node.attribute("bias"), node.dtype())
-    return node.emit(Add, result, along(node, bias, 1, node.rank()))
+@converts_terms("Scale", "ImageScaler")
+def scale(relay: NodeOps, x: Term, *, scale: float) -> Term:
+    bias = relay.node.attributes.get("bias")
+    return plus(times(x, scale), bias and relay.const(bias, x.dtype).along(1, x.rank))
 
 
-@converts("ScaledTanh", "ParametricSoftplus")
-def scaled_activation(node: Node) -> SSAValue:
-    x = times(node, node[0], node.attribute("beta"))
-    result = node.emit(Tanh, x) if node.op_type == "ScaledTanh" else softplus(node, x)
-    return times(node, result, node.attribute("alpha"))
+@converts_terms("ScaledTanh", "ParametricSoftplus")
+def scaled_activation(relay: NodeOps, x: Term, *, alpha: float, beta: float) -> Term:
+    x = times(x, beta)
+    return times(relay.tanh(x) if relay.node.op_type == "ScaledTanh" else softplus(relay, x), alpha)
 
 
 @converts("Crop")

@@ -6,9 +6,8 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import quantization as qnn
 from xrelay.dialects.ops.elementwise import Divide, Multiply
-from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.dialects.ops.packed_weights import DequantizePacked
-from xrelay.formats.onnx.converters.linear import by_spatial_rank, convolution_attributes
+from xrelay.formats.onnx.converters.linear import by_spatial_rank, convolution_attributes, with_bias
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts
 
@@ -95,8 +94,7 @@ def requantized_product(node: Node) -> SSAValue:
     else:
         if node.rank(4):
             of_weight = node.reshape(of_weight, (*node.shape(4), *(1,) * (node.rank() - 2)))
-        if (bias := node.optional(8)) is not None:
-            sums = node.emit(BiasAdd, sums, bias)
+        sums = with_bias(node, sums, 8)
     factor = node.emit(Divide, node.emit(Multiply, of_data, of_weight), node.as_scalar(of_result))
     scaled = node.emit(Multiply, node.cast(sums, "float32"), factor)
     one, zero_point = node.scalar(1, scaled), node.as_scalar(node[7])

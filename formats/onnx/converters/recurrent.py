@@ -2,10 +2,9 @@
 
 from xdsl.ir import SSAValue
 
-from xrelay.dialects.dims import Shape
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ops.creation import Dims, Full
+from xrelay.dialects.ops.creation import Full
 from xrelay.dialects.ops.movement import Transpose
 from xrelay.dialects.ops.recurrent import Gru, Lstm, Rnn
 from xrelay.formats.onnx.node import Node
@@ -22,19 +21,13 @@ def recurrent(node: Node) -> list[SSAValue]:
     def swapped(value: SSAValue, axes: tuple[int, ...] = (1, 0, 2)) -> SSAValue:
         return node.emit(Transpose, value, axes=axes) if batch_first else value
 
-    def zeros(shape: Shape) -> SSAValue:
-        return node.emit(Full, node.scalar(0, node[0]), shape=shape)
-
     data = swapped(node[0])
     (steps, batch, _), (directions, rows, hidden) = tensor_type(data).shape, node.shape(2)
-    bias = zeros((directions, 2 * rows)) if node.optional(3) is None else node[3]
+    bias = node.filled((directions, 2 * rows), 0, data) if node.optional(3) is None else node[3]
     if (lengths := node.optional(4)) is None:
-        whole = node.emit(Dims, values=(steps,), shape=(), dtype="int32")
-        lengths = node.emit(Full, whole, shape=(batch,))
-    states = [
-        zeros((directions, batch, hidden)) if node.optional(index) is None else swapped(node[index])
-        for index in range(5, 5 + definition.state_count)
-    ]
+        lengths = node.emit(Full, node.dim_value(steps, "int32"), shape=(batch,))
+    shape, given = (directions, batch, hidden), range(5, 5 + definition.state_count)
+    states = [swapped(node[i]) if node.optional(i) else node.filled(shape, 0, data) for i in given]
     peepholes = [] if node.optional(7) is None else [node[7]]
     attributes = {
         name: node.attributes[name] for name in definition.defaults if name in node.attributes

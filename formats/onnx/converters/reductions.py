@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from xdsl.ir import SSAValue
 
-from xrelay.dialects.dtypes import FLOAT
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import elementwise, reduce
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
+from xrelay.formats.onnx.terms import NodeOps, as_float
 
 for _name, _definition in (("ArgMax", reduce.Argmax), ("ArgMin", reduce.Argmin)):
     twin(_name, _definition, {"dtype": "int64"},
@@ -45,10 +45,8 @@ def plain(node: Node) -> SSAValue:
     return _reducer(node)(_PLAIN[node.op_type], node[0])
 
 
-def widened(node: Node, value: SSAValue) -> SSAValue:
-    """The value in a float dtype that is wide enough for sums of its squares or powers."""
-    dtype = tensor_type(value).dtype
-    return node.cast(value, "float32" if dtype in FLOAT and dtype != "float64" else "float64")
+def _widened(node: Node) -> SSAValue:
+    return as_float(NodeOps(node).term(node[0])).value
 
 
 @converts("ReduceL1")
@@ -63,21 +61,21 @@ def sum_square(node: Node) -> SSAValue:
 
 @converts("ReduceL2")
 def l2(node: Node) -> SSAValue:
-    data = widened(node, node[0])
+    data = _widened(node)
     total = _reducer(node)(reduce.Sum, node.emit(elementwise.Multiply, data, data))
     return node.cast(node.emit(elementwise.Sqrt, total), node.dtype())
 
 
 @converts("ReduceLogSum")
 def log_sum(node: Node) -> SSAValue:
-    total = _reducer(node)(reduce.Sum, widened(node, node[0]))
+    total = _reducer(node)(reduce.Sum, _widened(node))
     return node.cast(node.emit(elementwise.Log, total), node.dtype())
 
 
 @converts("ReduceLogSumExp")
 def log_sum_exp(node: Node) -> SSAValue:
     """The largest element, where it is finite, is taken out first so that no power overflows."""
-    over_axes, data = _reducer(node), widened(node, node[0])
+    over_axes, data = _reducer(node), _widened(node)
     largest = over_axes(reduce.Max, data, keepdims=True)
     infinite = node.emit(elementwise.IsInf, largest)
     shift = node.emit(elementwise.Where, infinite, node.scalar(0, data), largest)

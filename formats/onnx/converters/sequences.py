@@ -12,7 +12,6 @@ from xrelay.dialects.builder.prelude import INT, A, Shorthand, list_of
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ops import elementwise
-from xrelay.dialects.ops.creation import Dims
 from xrelay.dialects.ops.movement import Concatenate, Split, StridedSlice
 from xrelay.dialects.ops.reshape import ExpandDims, Squeeze
 from xrelay.formats.onnx.containers import (
@@ -216,7 +215,7 @@ def split(node: Node) -> SSAValue | Items:
         return ContainerStep([_append(node, carried[0], finish(part))])
 
     data = node[0]
-    rounded_up = node.emit(elementwise.Add, node.emit(Dims, values=(dim - 1,), shape=()), size)
+    rounded_up = node.emit(elementwise.Add, node.dim_value(dim - 1), size)
     count = node.emit(elementwise.FloorDivide, rounded_up, size)
     return emit_loop(node.builder, iteration, [Items((), node.dtype())], count)[0]
 

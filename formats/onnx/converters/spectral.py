@@ -30,7 +30,7 @@ def stft(node: Node) -> SSAValue:
         length = node.cast(node.as_scalar(node[3]), "int64")
     else:
         length = node.emit(Dims, values=(samples,) if window is None else node.shape(2), shape=())
-    stop = node.emit(Subtract, node.emit(Dims, values=(samples + 1,), shape=()), length)
+    stop = node.emit(Subtract, node.dim_value(samples + 1), length)
     starts = node.emit(Arange, stop=stop, step=scalar_argument(node, "frame_step"), dtype="int64")
     within = node.emit(Arange, stop=length, dtype="int64")
     indices = node.emit(Add, node.emit(ExpandDims, starts, axis=1), within)

@@ -10,7 +10,6 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Relation
-from xrelay.dialects.ops.creation import Dims
 from xrelay.dialects.ops.reshape import Squeeze
 from xrelay.formats.onnx.containers import RanksDiffer
 from xrelay.formats.onnx.converters.branches import branch
@@ -41,7 +40,7 @@ def branch_on_dim(node: Node) -> Any:
         return branch(node)
     dim = node.shape()[_open_axes(node)[len(node.attribute(CHOICES))]]
     truth = dims.select(Relation(dim, "==", 1), 1, 0)
-    condition: Any = node.emit(Dims, values=(truth,), shape=(), dtype="bool")
+    condition: Any = node.dim_value(truth, "bool")
     try:
         return branch(node.changed(condition))
     finally:

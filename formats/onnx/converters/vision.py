@@ -1,34 +1,23 @@
 """Resampling, detection, and the rarer convolutions and pools."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
+from xrelay.dialects.decomposition import Term
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import detection, pooling
 from xrelay.dialects.ops import transposed_convolution as transposed
 from xrelay.dialects.ops.channelwise import Lrn, PRelu
-from xrelay.dialects.ops.creation import Arange, Full
-from xrelay.dialects.ops.elementwise import (
-    Abs,
-    Add,
-    Divide,
-    Maximum,
-    Minimum,
-    Multiply,
-    Power,
-    Subtract,
-)
+from xrelay.dialects.ops.elementwise import Maximum, Minimum
 from xrelay.dialects.ops.indexing import ScatterElements
-from xrelay.dialects.ops.movement import Concatenate, Split
-from xrelay.dialects.ops.normalization import BiasAdd
+from xrelay.dialects.ops.movement import Concatenate
 from xrelay.dialects.ops.padding import Pad
-from xrelay.dialects.ops.reduce import Sum
-from xrelay.dialects.ops.reshape import ExpandDims, Squeeze
 from xrelay.dialects.ops.resize import Resize
 from xrelay.dialects.ops.sampling import DeformableConv2d, GridSample
 from xrelay.formats.onnx.converters.indexing import scalar_argument
@@ -36,10 +25,15 @@ from xrelay.formats.onnx.converters.linear import (
     by_spatial_rank,
     convolution_attributes,
     pool_attributes,
+    with_bias,
 )
-from xrelay.formats.onnx.converters.reductions import widened
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
+from xrelay.formats.onnx.terms import (
+    NodeOps,
+    as_float,
+    converts_terms,
+)
 
 _METHODS = {"nearest": "nearest_neighbor", "bilinear": "linear"}
 
@@ -106,34 +100,25 @@ def grid_sample(node: Node) -> SSAValue:
     return node.emit(GridSample, node[0], node[1], method=method, coordinate_axis=-1, **edges)
 
 
-def _grid_axis(node: Node, size: SSAValue, like: SSAValue) -> SSAValue:
+def _grid_axis(relay: NodeOps, size: Term, dtype: str, align_corners: int) -> Term:
     """The coordinates of `size` pixels, in an image that runs from -1 to 1."""
-    dtype = tensor_type(like).dtype
-    span, one = node.cast(size, dtype), node.scalar(1, like)
-    index = node.emit(Arange, stop=size, dtype=dtype)
-    doubled = node.emit(Add, index, index)
-    if node.attribute("align_corners"):
-        span = node.emit(Maximum, node.emit(Subtract, span, one), one)
-    else:
-        doubled = node.emit(Add, doubled, one)
-    return node.emit(Subtract, node.emit(Divide, doubled, span), one)
+    doubled, span = 2 * relay.positions(size).astype(dtype), size.astype(dtype)
+    return (doubled / relay.maximum(span - 1, 1) if align_corners else (doubled + 1) / span) - 1
 
 
-@converts("AffineGrid")
-def affine_grid(node: Node) -> SSAValue:
+@converts_terms("AffineGrid")
+def affine_grid(relay: NodeOps, theta: Term, sizes: Term, *, align_corners: int) -> Term:
     """Not by ONNX's function body, whose branches differ in rank."""
-    if node.shape()[1:] not in ((2, 3), (3, 4)):
+    if theta.shape[1:] not in ((2, 3), (3, 4)):
         raise Error("theta must have the shape [n, 2, 3] or [n, 3, 4]")
-    rank = 2 if node.shape()[1] == 2 else 3
-    theta = node.reshape(widened(node, node[0]), (node.shape()[0], *(1,) * rank, rank, rank + 1))
-    columns = node.emit_all(Split, theta, indices_or_sections=rank + 1, axis=-1)
-    *factors, grid = (node.emit(Squeeze, column, axis=-1) for column in columns)
-    sizes = node.emit_all(Split, node[1], sizes=(1,) * (rank + 2))
-    for trailing, (factor, size) in enumerate(zip(factors, sizes[::-1]), 1):
-        coordinates = _grid_axis(node, node.as_scalar(size), theta)
-        coordinates = node.emit(ExpandDims, coordinates, axis=1, num_newaxis=trailing)
-        grid = node.emit(Add, grid, node.emit(Multiply, factor, coordinates))
-    return node.cast(grid, node.dtype())
+    rank = 2 if theta.shape[1] == 2 else 3
+    columns = relay.split(relay.expand_dims(as_float(theta), 1, rank), rank + 1, axis=-1)
+    *factors, grid = (relay.squeeze(column, -1) for column in columns)
+    last_first = relay.split(sizes, sizes=(1,) * (rank + 2))[::-1]
+    for trailing, (factor, size) in enumerate(zip(factors, last_first), 1):
+        coordinates = _grid_axis(relay, size.reshape(()), grid.dtype, align_corners)
+        grid = grid + factor * relay.expand_dims(coordinates, 1, trailing)
+    return grid.astype(theta.dtype)
 
 
 @converts("RoiAlign")
@@ -167,10 +152,6 @@ def non_max_suppression(node: Node) -> SSAValue:
     )
 
 
-def _with_bias(node: Node, result: SSAValue, index: int) -> SSAValue:
-    return result if node.optional(index) is None else node.emit(BiasAdd, result, node[index])
-
-
 @converts("ConvTranspose")
 def conv_transpose(node: Node) -> SSAValue:
     definition = by_spatial_rank(
@@ -181,7 +162,7 @@ def conv_transpose(node: Node) -> SSAValue:
     attributes["channels"] = channels if isinstance(channels, int) else None
     attributes["output_padding"] = node.attribute("output_padding") or (0,) * rank
     attributes["output_shape"] = node.attribute("output_shape", ())[-rank:] or None
-    return _with_bias(node, node.emit(definition, node[0], node[1], **attributes), 2)
+    return with_bias(node, node.emit(definition, node[0], node[1], **attributes), 2)
 
 
 @converts("DeformConv")
@@ -190,7 +171,7 @@ def deform_conv(node: Node) -> SSAValue:
     attributes = convolution_attributes(node, node[1])
     attributes["deformable_groups"] = node.attribute("offset_group")
     result = node.emit(DeformableConv2d, node[0], node[2], node[1], *mask, **attributes)
-    return _with_bias(node, result, 3)
+    return with_bias(node, result, 3)
 
 
 def whole_window_means(node: Node, data: SSAValue) -> SSAValue:
@@ -203,18 +184,16 @@ def whole_window_means(node: Node, data: SSAValue) -> SSAValue:
     return node.emit(definition, node.emit(Pad, data, pad_width=widths), **geometry)
 
 
-@converts("LpPool", "GlobalLpPool")
-def lp_pool(node: Node) -> SSAValue:
-    p, x = node.attribute("p"), node.emit(Abs, widened(node, node[0]))
+@converts_terms("LpPool", "GlobalLpPool")
+def lp_pool(relay: NodeOps, x: Term, *, p: float, kernel_shape: Sequence[int] = ()) -> Term:
     if p <= 0:
         raise Error(f"p must be above 0, got {p}")
-    powers = node.emit(Power, x, node.scalar(p, x))
-    if node.op_type == "LpPool":
-        size = node.scalar(math.prod(node.attribute("kernel_shape")), x)
-        sums = node.emit(Multiply, whole_window_means(node, powers), size)
+    powers = abs(as_float(x)) ** p
+    if relay.node.op_type == "LpPool":
+        sums = relay.term(whole_window_means(relay.node, powers.value)) * math.prod(kernel_shape)
     else:
-        sums = node.emit(Sum, powers, axis=(0, 1), exclude=True, keepdims=True)
-    return node.cast(node.emit(Power, sums, node.scalar(1 / p, x)), node.dtype())
+        sums = relay.sum(powers, (0, 1), exclude=True, keepdims=True)
+    return (sums ** (1 / p)).astype(x.dtype)
 
 
 @converts("MaxUnpool")
@@ -227,6 +206,6 @@ def max_unpool(node: Node) -> SSAValue:
             raise Error(f"needs a kernel size, a stride and two pads for each of {rank} axes")
         axes = zip(node.shape()[2:], strides, kernel, pads, pads[rank:])
         shape = (*node.shape()[:2], *((n - 1) * s + k - a - b for n, s, k, a, b in axes))
-    zeros = node.emit(Full, node.scalar(0, node[0]), shape=shape)
+    zeros = node.filled(shape, 0, node[0])
     flat = (node.reshape(x, (tensor_type(x).size,)) for x in (zeros, node[1], node[0]))
     return node.reshape(node.emit(ScatterElements, *flat), tensor_type(zeros).shape)

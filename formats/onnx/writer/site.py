@@ -1,7 +1,5 @@
 """What the exporter of one op works with, and the table of those exporters."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -14,6 +12,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
+from xrelay.formats.importing import import_submodules
 from xrelay.formats.onnx.twins import BOTH_WAYS
 from xrelay.formats.onnx.writer import sizes
 from xrelay.formats.onnx.writer.dtypes import NoKernel
@@ -50,9 +49,7 @@ def twin(name: str, op_type: str, /, **attributes: str) -> None:
 def all_exporters() -> dict[str, Exporter]:
     for op_type, (definition, attributes) in BOTH_WAYS.items():
         twin(definition.name, op_type, **attributes)
-    package = importlib.import_module(f"{__package__}.ops")
-    for family in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{family.name}")
+    import_submodules(f"{__package__}.ops")
     return _EXPORTERS
 
 

@@ -1,14 +1,5 @@
-"""The converters, one module for each family. Importing this package registers them."""
+"""The converters of TFLite's operators, by family. Importing this package registers them."""
 
-from xrelay.formats.tflite.converters import (  # noqa: F401
-    control,
-    detection,
-    elementwise,
-    indexing,
-    layers,
-    movement,
-    recurrent,
-    reductions,
-    slicing,
-    spectral,
-)
+from xrelay.formats.importing import import_submodules
+
+import_submodules(__name__)

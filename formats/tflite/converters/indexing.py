@@ -5,7 +5,6 @@ from xdsl.ir import SSAValue
 
 from xrelay.dialects.dtypes import FLOAT
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ops.creation import Full
 from xrelay.dialects.ops.elementwise import Add, Less, Where
 from xrelay.dialects.ops.indexing import GatherNd, OneHot, ScatterNd
 from xrelay.dialects.ops.movement import StridedSlice, Take
@@ -45,7 +44,7 @@ def one_hot(node: Node) -> SSAValue:
 @converts("SCATTER_ND", moves=SECOND)
 def scatter(node: Node) -> SSAValue:
     """Updates of one element add up."""
-    zeros = node.emit(Full, node.scalar(0, node[1]), shape=node.argument(2))
+    zeros = node.filled(node.argument(2), 0, node[1])
     mode = "max" if node.tensor(1).dtype == "bool" else "add"
     return node.emit(ScatterNd, zeros, node.raw(0), node[1], mode=mode, index_axis=-1)
 
@@ -58,7 +57,7 @@ def sparse_to_dense(node: Node) -> SSAValue:
 
 @converts("MATRIX_DIAG")
 def diagonal_matrix(node: Node) -> SSAValue:
-    zeros = node.emit(Full, node.scalar(0, node[0]), shape=(*node.shape(), node.shape()[-1]))
+    zeros = node.filled((*node.shape(), node.shape()[-1]), 0, node[0])
     return node.emit(MatrixSetDiag, zeros, node[0])
 
 
@@ -73,7 +72,7 @@ def reduce_segments(node: Node) -> SSAValue:
     count = node.raw(2) if node.has(2) else node.emit(Add, node.emit(Max, ids), one)
     count = node.as_scalar(count)
     ids = node.emit(Where, node.emit(Less, ids, node.scalar(0, ids)), count, ids)
-    empty = node.emit(Full, node.scalar(start, data), shape=(node.as_dim(count) + 1, *row))
+    empty = node.filled((node.as_dim(count) + 1, *row), start, data)
     filled = node.emit(ScatterNd, empty, node.emit(ExpandDims, ids, axis=0), data, mode=mode)
     return node.emit(StridedSlice, filled, begin=[0], end=[-1])
 

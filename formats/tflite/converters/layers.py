@@ -11,7 +11,6 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.channelwise import Lrn
 from xrelay.dialects.ops.convolution import Conv2d, Conv3d
-from xrelay.dialects.ops.creation import Arange
 from xrelay.dialects.ops.elementwise import Multiply, Sqrt
 from xrelay.dialects.ops.matmul import Dense, Matmul
 from xrelay.dialects.ops.movement import Take
@@ -89,8 +88,7 @@ def transposed_convolution(node: Node) -> SSAValue:
         return _biased(node, product(padding=padding, output_padding=added), 3, 2)
     result = product(output_padding=[stride - 1 for stride in steps["strides"]])
     for axis, (start, size) in enumerate(zip(before, wanted), 1):
-        places = node.emit(Arange, start=start, stop=start + size, dtype="int64")
-        result = node.emit(Take, result, places, axis=axis, mode="raise")
+        result = node.emit(Take, result, node.positions(size, start), axis=axis, mode="raise")
     return _biased(node, result, 3, 2)
 
 
@@ -142,8 +140,7 @@ def _in_steps_of(scale: float, tensor: Tensor) -> Tensor:
 
 @converts("SOFTMAX")
 def softmax(node: Node) -> SSAValue:
-    x, beta = node[0], node.option("Beta")
-    return node.emit(Softmax, x if beta == 1 else node.emit(Multiply, x, node.scalar(beta, x)))
+    return node.emit(Softmax, node.times(node[0], node.option("Beta")))
 
 
 twin("LOG_SOFTMAX", LogSoftmax)

@@ -7,7 +7,6 @@ from xdsl.ir import SSAValue
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops.arrangement import Stack
-from xrelay.dialects.ops.creation import Arange, Dims
 from xrelay.dialects.ops.elementwise import Add, Less, Maximum, Minimum, Where
 from xrelay.dialects.ops.indexing import ScatterNd
 from xrelay.dialects.ops.movement import StridedSlice, Take
@@ -29,7 +28,7 @@ def _scalar(node: Node, bound: Bound) -> SSAValue:
         return node.cast(bound, "int64")
     if isinstance(bound, int):
         return node.constant(bound, "int64")
-    return node.emit(Dims, values=[bound], shape=())
+    return node.dim_value(bound)
 
 
 def _sum(node: Node, first: Bound, second: Bound) -> Bound:
@@ -55,7 +54,7 @@ def _sliced(node: Node, data: SSAValue, spans: dict[int, Span]) -> SSAValue:
 
 def _run(node: Node, start: Bound, length: Dim) -> SSAValue:
     """`length` positions from `start` on."""
-    return node.emit(Add, node.emit(Arange, stop=length, dtype="int64"), _scalar(node, start))
+    return node.emit(Add, node.positions(length), _scalar(node, start))
 
 
 @converts("SLICE", moves=FIRST)

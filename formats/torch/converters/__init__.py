@@ -1,16 +1,5 @@
-"""The converters of PyTorch's ops, by family. Importing them registers them."""
+"""The converters of PyTorch's ops, by family. Importing this package registers them."""
 
-from xrelay.formats.torch.converters import (  # noqa: F401
-    complex_numbers,
-    control,
-    creation,
-    elementwise,
-    images,
-    indexing,
-    layers,
-    movement,
-    numbers,
-    quantization,
-    recurrent,
-    reductions,
-)
+from xrelay.formats.importing import import_submodules
+
+import_submodules(__name__)

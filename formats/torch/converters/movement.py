@@ -13,8 +13,12 @@ from xrelay.formats.torch.aliases import Tensor, View
 from xrelay.formats.torch.site import Operand, Site, axis_of, converts, with_an_axis
 
 _END = 2**63 - 1
-_PAD_MODES = {"reflect": "reflect", "replica": "edge", "circula": "wrap", "constan": "constant"}
-"""By the first letters of an op's name, or of its `mode`."""
+_PAD_MODES = {
+    **dict.fromkeys(("reflect", "reflection"), "reflect"),
+    **dict.fromkeys(("replicate", "replication"), "edge"),
+    **{"circular": "wrap", "constant": "constant"},
+}
+"""By the `mode` of `pad`, or the first word of another op's name."""
 
 
 def _reshaped_back(relay: Site, x: Term, new: Term, **_: Any) -> Term:
@@ -240,7 +244,8 @@ def pad(
     mode: str = "constant",
     value: Operand | None = None,
 ) -> Any:
-    widths, how = pad or padding, _PAD_MODES[(mode if relay.name == "pad" else relay.name)[:7]]
+    widths = pad or padding
+    how = _PAD_MODES[mode if relay.name == "pad" else relay.name.partition("_")[0]]
     if all(each == 0 for each in widths):
         return x
     if how != "constant" and any(isinstance(each, int) and each < 0 for each in widths):

@@ -1,7 +1,5 @@
 """Linear models and support vector machines."""
 
-from typing import Any
-
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -32,12 +30,12 @@ def _linear(relay: NodeOps, data: Term, count: int, offsets: Array) -> Term:
 
 
 @converts_terms("LinearRegressor", domain=ML)
-def linear_regressor(relay: NodeOps, data: Term, *, targets: int = 1, **_: Any) -> Term:
+def linear_regressor(relay: NodeOps, data: Term, *, targets: int = 1) -> Term:
     return transformed(relay, _linear(relay, data, targets, numbers(relay.node, "intercepts")))
 
 
 @converts_terms("LinearClassifier", domain=ML)
-def linear_classifier(relay: NodeOps, data: Term, **_: Any) -> list[Term]:
+def linear_classifier(relay: NodeOps, data: Term) -> list[Term]:
     labels, intercepts = class_labels(relay.node), numbers(relay.node, "intercepts")
     count = len(intercepts) or len(labels)
     scores = _linear(relay, data, count, intercepts)
@@ -69,9 +67,7 @@ def _kernel(relay: NodeOps, data: Term, count: int) -> Term:
 
 
 @converts_terms("SVMRegressor", domain=ML)
-def svm_regressor(
-    relay: NodeOps, data: Term, *, n_supports: int = 0, one_class: int = 0, **_: Any
-) -> Term:
+def svm_regressor(relay: NodeOps, data: Term, *, n_supports: int = 0, one_class: int = 0) -> Term:
     features = _kernel(relay, data, n_supports) if n_supports else data
     scores = _linear(relay, features, 1, numbers(relay.node, "rho", count=1))
     return relay.where(scores > 0, 1.0, -1.0) if one_class else transformed(relay, scores)
@@ -131,7 +127,7 @@ def _coupled(relay: NodeOps, duels: Term, classes: int) -> Term:
 
 
 @converts_terms("SVMClassifier", domain=ML)
-def svm_classifier(relay: NodeOps, data: Term, **_: Any) -> list[Term]:
+def svm_classifier(relay: NodeOps, data: Term) -> list[Term]:
     """The duels of all pairs of classes decide the label, whatever the probabilities say."""
     node, labels = relay.node, class_labels(relay.node)
     classes, counts = len(labels), numbers(node, "vectors_per_class", np.int64)

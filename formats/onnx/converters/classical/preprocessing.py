@@ -59,7 +59,7 @@ def _matches(relay: NodeOps, data: Term, keys: Array) -> Term:
 
 
 @converts_terms("Imputer", domain=ML)
-def imputer(relay: NodeOps, data: Term, **_: Any) -> Term:
+def imputer(relay: NodeOps, data: Term) -> Term:
     node, kind = relay.node, "float" if data.dtype in FLOAT else "int64"
     if not (values := node.attribute(f"imputed_value_{kind}s")):
         raise Error(f"needs 'imputed_value_{kind}s' for an input of {data.dtype}")
@@ -124,7 +124,7 @@ def _both_ways(relay: NodeOps, data: Term, strings: Any, integers: Any) -> Term:
 
 @converts_terms("CategoryMapper", domain=ML)
 def category_mapper(
-    relay: NodeOps, data: Term, *, cats_strings: Any = (), cats_int64s: Any = (), **_: Any
+    relay: NodeOps, data: Term, *, cats_strings: Any = (), cats_int64s: Any = ()
 ) -> Term:
     return _both_ways(relay, data, cats_strings, cats_int64s)
 
@@ -143,7 +143,7 @@ def _table(node: Node, prefix: str) -> tuple[Array, Any]:
 
 
 @converts_terms("LabelEncoder", domain=ML)
-def label_encoder(relay: NodeOps, data: Term, *, classes_strings: Any = (), **_: Any) -> Term:
+def label_encoder(relay: NodeOps, data: Term, *, classes_strings: Any = ()) -> Term:
     if classes_strings:
         return _both_ways(relay, data, classes_strings, range(len(classes_strings)))
     return _mapped(relay, data, _table(relay.node, "keys")[0], *_table(relay.node, "values"))

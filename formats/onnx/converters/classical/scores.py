@@ -96,7 +96,7 @@ def second_wins(score: Term, threshold: float) -> Term:
 
 
 @converts_terms("ZipMap", domain=ML)
-def zip_map(relay: NodeOps, scores: Term, **_: Any) -> Any:
+def zip_map(relay: NodeOps, scores: Term) -> Any:
     labels, rows = relay.const(class_labels(relay.node)), rows_of(scores)
     rows = rows.reshape((rows.shape[0], labels.size))
     builder, target = relay.node.builder, DataType.of("ZipMap", (labels.type,))

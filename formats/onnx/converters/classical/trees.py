@@ -151,7 +151,7 @@ def _takes_missing(node: Node, count: int) -> Array:
 
 @converts_terms("TreeEnsemble", domain=ML)
 def tree_ensemble(
-    relay: NodeOps, data: Term, *, n_targets: int = 1, aggregate_function: int = 1, **_: Any
+    relay: NodeOps, data: Term, *, n_targets: int = 1, aggregate_function: int = 1
 ) -> Term:
     """The file lists branches and leaves apart. In the tables, the leaves come last."""
     node = relay.node
@@ -221,7 +221,7 @@ def _working_dtype(data: Term) -> str:
 
 @converts_terms("TreeEnsembleRegressor", domain=ML)
 def tree_regressor(
-    relay: NodeOps, data: Term, *, n_targets: int = 1, aggregate_function: str = "SUM", **_: Any
+    relay: NodeOps, data: Term, *, n_targets: int = 1, aggregate_function: str = "SUM"
 ) -> Term:
     node, dtype = relay.node, _working_dtype(data)
     forest, votes = _read_named_nodes(node, "target", dtype)
@@ -232,7 +232,7 @@ def tree_regressor(
 
 
 @converts_terms("TreeEnsembleClassifier", domain=ML)
-def tree_classifier(relay: NodeOps, data: Term, **_: Any) -> list[Term]:
+def tree_classifier(relay: NodeOps, data: Term) -> list[Term]:
     """Where two classes have votes for only one, those are the second's: probabilities if none is
     negative, and else margins."""
     node, dtype, labels = relay.node, _working_dtype(data), class_labels(relay.node)

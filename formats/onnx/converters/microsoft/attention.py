@@ -10,29 +10,11 @@ from xrelay.dialects.decomposition import Term
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops.attention import Attention
+from xrelay.formats.onnx.converters.attention import grown, joined_heads, with_heads
 from xrelay.formats.onnx.converters.microsoft.weights import integer_product
 from xrelay.formats.onnx.terms import MICROSOFT, NodeOps, converts_terms, plus, require_rank
 
-SWAP_HEADS = (0, 2, 1, 3)
 _SHARED_BUFFER = "a past that shares its buffer with the present is not supported"
-
-
-def cut_into_heads(x: Term, heads: int) -> Term:
-    """From [batch, length, width] to [batch, length, heads, size]."""
-    require_rank(x, "a query, key or value", 3)
-    batch, length, width = x.shape
-    if heads < 1 or (isinstance(width, int) and width % heads):
-        raise Error(f"a width of {width} cannot be cut into {heads} heads")
-    return x.reshape((batch, length, heads, width // heads))
-
-
-def joined_heads(x: Term) -> Term:
-    batch, heads, length, size = x.shape
-    return x.transpose(SWAP_HEADS).reshape((batch, length, heads * size))
-
-
-def grown(relay: NodeOps, past: Term | None, new: Term) -> Term:
-    return new if past is None else relay.concatenate([past, new], axis=2)
 
 
 def scores_of(relay: NodeOps, spec: Attention, operands: Sequence[Term]) -> Term:
@@ -106,7 +88,7 @@ def _self_attention(
     **options: Any,
 ) -> list[Term]:
     """The past and the present hold the keys and the values in one tensor."""
-    heads = [cut_into_heads(each, num_heads).transpose(SWAP_HEADS) for each in parts]
+    heads = [with_heads(each, num_heads) for each in parts]
     pasts = [None if past is None else relay.take(past, i, axis=0, mode="raise") for i in (0, 1)]
     result, *cache = _attend(relay, heads, pasts, *masks, **options)
     return [result, relay.stack(cache, axis=0)] if relay.node.wants(1) else [result]
@@ -188,7 +170,5 @@ def multi_head_attention(
         width = parts[0].shape[2]
         biases = relay.split(bias, (width, 2 * width))
         parts = [x + b if x.rank == 3 else x for x, b in zip(parts, biases)]
-    heads = [
-        x if x.rank == 4 else cut_into_heads(x, num_heads).transpose(SWAP_HEADS) for x in parts
-    ]
+    heads = [with_heads(each, num_heads) for each in parts]
     return _attend(relay, heads, (past_key, past_value), mask, attention_bias, **options)

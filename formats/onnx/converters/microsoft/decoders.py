@@ -7,13 +7,8 @@ from xrelay.dialects.decomposition import Term
 from xrelay.dialects.definition import static_int
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ops.attention import Attention, CompactCache
-from xrelay.formats.onnx.converters.microsoft.attention import (
-    SWAP_HEADS,
-    cut_into_heads,
-    grown,
-    joined_heads,
-    scores_of,
-)
+from xrelay.formats.onnx.converters.attention import SWAP_HEADS, cut_into_heads, grown, joined_heads
+from xrelay.formats.onnx.converters.microsoft.attention import scores_of
 from xrelay.formats.onnx.terms import MICROSOFT, NodeOps, converts_terms, require_rank
 
 

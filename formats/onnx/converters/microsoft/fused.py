@@ -5,7 +5,7 @@ from typing import Any
 
 from xrelay.dialects.decomposition import Term
 from xrelay.dialects.errors import Error
-from xrelay.formats.onnx.terms import MICROSOFT, NodeOps, converts_terms, plus, require_rank
+from xrelay.formats.onnx.terms import MICROSOFT, NodeOps, converts_terms, plus, require_rank, times
 
 _PARAMETERS = {
     **dict.fromkeys(("Relu", "Sigmoid", "Softplus", "Tanh"), ()),
@@ -93,7 +93,7 @@ def fused_matmul(
         return x.transpose((*batch, columns, rows) if swapped else (*batch, rows, columns))
 
     product = arranged(a, transA, transBatchA) @ arranged(b, transB, transBatchB)
-    return product if alpha == 1 else product * alpha
+    return times(product, alpha)
 
 
 @converts_terms("Gelu", "BiasGelu", domain=MICROSOFT)

@@ -19,7 +19,7 @@ def _statistics(relay: NodeOps, rows: Term, epsilon: float, centered: bool) -> l
 
 @converts_terms("SimplifiedLayerNormalization")
 def simplified_norm(
-    relay: NodeOps, data: Term, scale: Term, *, axis: int = -1, epsilon: float = 1e-5, **_: int
+    relay: NodeOps, data: Term, scale: Term, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Results:
     first = normalize_axis(axis, data.rank)
     kept, merged = data.shape[:first], data.shape[first:]
