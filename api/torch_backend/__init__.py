@@ -87,6 +87,7 @@ class CompiledGraph:
             if self._builds >= _PROMPT_BUILDS and snapshot.calls < _CALLS_BEFORE_BUILD:
                 self._general = self._general or Build(self._captured, {}, self._options)
                 return self._general
+            snapshot.settle(weights)
             constants = dict(zip(self._weights, snapshot.arrays))
             snapshot.build = Build(self._captured, constants, self._options)
             self._builds += 1

@@ -4,11 +4,14 @@ A version counter misses writes through `.data`. So a snapshot shares each weigh
 PyTorch's copy-on-write: the first write moves the weight to a new address and leaves the old one to
 the snapshot. Comparing addresses is then exact, and nothing is copied until a write.
 
-Memory that something outside PyTorch can write, such as a numpy array, is compared in full.
+Memory that something outside PyTorch can write, such as a numpy array or one that DLPack has handed
+out, is compared in full.
 """
 
+import gc
 import weakref
 from bisect import bisect
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import Parameter
 from xxhash import xxh3_128_digest
 
 from xrelay.dialects.dtypes import Array
@@ -33,7 +37,7 @@ class Snapshot:
         self._files = _MappedFiles()
         self._digests: dict[int, bytes] = {}
         """Of the weights whose address says nothing."""
-        self._kept = [self._keep(*pair) for pair in enumerate(weights)]
+        self._kept = [self._keep(*pair, Counter()) for pair in enumerate(weights)]
         self._addresses = list(map(_address, weights))
         # `torch.utils.swap_tensors` would refuse a tensor that has a weak reference.
         self._watchers = [weakref.ref(each.untyped_storage(), on_death) for each in weights]
@@ -43,24 +47,34 @@ class Snapshot:
         """They never change."""
         return list(map(as_array, self._kept))
 
+    def settle(self, weights: Sequence[Any], moved: Sequence[int] = ()) -> None:
+        """Keep the moved weights anew, and stop reading those that only Python's tensors share."""
+        unsure = {*moved, *self._digests}
+        is_shared = any(_other_holders(weights[index]) for index in unsure)
+        known = _tensors_of_python() if is_shared else Counter[int]()
+        for index in unsure:
+            self._kept[index] = self._keep(index, weights[index], known)
+        self._addresses = list(map(_address, weights))
+
     def matches(self, weights: Sequence[Any]) -> bool:
+        if any(_digest(weights[index]) != old for index, old in self._digests.items()):
+            return False
         addresses = list(map(_address, weights))
         if addresses != self._addresses:  # `Tensor.numpy` moves a weight and writes nothing
             moved = [i for i, (a, b) in enumerate(zip(addresses, self._addresses)) if a != b]
             if any(_digest(weights[index]) != _digest(self._kept[index]) for index in moved):
                 return False
-            for index in moved:
-                self._kept[index] = self._keep(index, weights[index])
-            self._addresses = list(map(_address, weights))
-        return all(_digest(weights[index]) == old for index, old in self._digests.items())
+            self.settle(weights, moved)
+        return True
 
-    def _keep(self, index: int, weight: Any) -> Any:
+    def _keep(self, index: int, weight: Any, known: Counter[int]) -> Any:
         with torch.inference_mode(weight.is_inference()), torch.no_grad():
             if _is_loaded(weight, self._files):
-                moved = weight.detach().clone()
-                for each in _with_twin(weight):
-                    each.data = moved
-            shared = _lazy_copy(weight) if weight.untyped_storage().resizable() else None
+                _move(weight)
+            storage = weight.untyped_storage()
+            harmless = max(known[storage._cdata] - 1, 0)
+            is_ours = storage.resizable() and _other_holders(weight) <= harmless
+            shared = _lazy_copy(weight) if is_ours else None
             self._digests.pop(index, None)
             if shared is None:
                 self._digests[index] = _digest(weight)
@@ -86,14 +100,32 @@ def _with_twin(weight: Any) -> list[Any]:
     return [weight, base] if is_twin else [weight]
 
 
+def _move(weight: Any) -> None:
+    """Into memory that PyTorch allocates."""
+    moved = weight.detach().clone()
+    for each in _with_twin(weight):
+        each.data = moved
+
+
+def _other_holders(weight: Any) -> int:
+    """How many other tensors have its memory, and how often it is held from outside Python."""
+    tensors = torch._C._storage_Use_Count(weight.untyped_storage()._cdata) - 1  # its Python object
+    return tensors - len(_with_twin(weight)) + weight._use_count() - 1
+
+
+def _tensors_of_python() -> Counter[int]:
+    """For each storage, its tensors that only Python holds, as in a state dict. It is slow."""
+    tensors = (each for each in gc.get_objects() if type(each) in (torch.Tensor, Parameter))
+    own = (each for each in tensors if each._use_count() == 1 and torch._C._has_storage(each))
+    return Counter(map(torch._C._storage_address, own))
+
+
 def _is_loaded(weight: Any, files: "_MappedFiles") -> bool:
     """Whether it is as `torch.load` or safetensors left it: fixed, but seen by nobody else.
 
     It can then move to memory that allows copy-on-write.
     """
-    storage = weight.untyped_storage()
-    uses = 1 + len(_with_twin(weight))  # the storage's Python object counts too
-    if storage.resizable() or torch._C._storage_Use_Count(storage._cdata) > uses:
+    if weight.untyped_storage().resizable() or _other_holders(weight):
         return False
     return _lazy_copy(weight) is not None or _address(weight) in files
 

@@ -1,6 +1,7 @@
 """`torch.compile(model, backend="xrelay")`."""
 
 import copy
+import ctypes
 
 import numpy as np
 import pytest
@@ -55,6 +56,7 @@ EDITS = {
     "buffer": lambda net: net.norm.running_mean.data.normal_(),
     "swap": lambda net: torch.utils.swap_tensors(net.fc.bias, nn.Parameter(randn(12))),
     "numpy": lambda net: net.fc.weight.detach().numpy()[0].fill(3),
+    "address": lambda net: ctypes.memset(net.norm.weight.data_ptr(), 0, 8),
 }
 
 
@@ -79,6 +81,35 @@ def test_memory_that_numpy_holds_is_watched(builds):
     for array in (own, early, late):
         array[::2] += 1
         assert_close(fast(x), net(x))
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_memory_that_dlpack_has_handed_out_is_watched(is_early):
+    net, x = Net(), randn(4, 12)
+    fast = compiled(net)
+    if not is_early:
+        fast(x)
+    views = (
+        torch.from_dlpack(net.fc.weight.detach()),
+        torch.from_dlpack(torch.to_dlpack(net.fc.bias)),
+        np.from_dlpack(net.norm.running_mean),
+    )
+    for view in views:
+        before = fast(x)
+        view[3:4] += 9
+        assert not torch.allclose(before, net(x))
+        assert_close(fast(x), net(x))
+
+
+def test_a_state_dict_that_is_held_is_not_read_on_each_call(monkeypatch):
+    net, x = Net(), randn(4, 12)
+    fast, state = compiled(net), net.state_dict()
+    fast(x)
+    with monkeypatch.context() as patch:
+        patch.delattr(weights, "_digest")
+        assert_close(fast(x), net(x))
+    state["fc.weight"][0] = 1
+    assert_close(fast(x), net(x))
 
 
 @pytest.mark.parametrize("save, load", [(torch.save, torch.load), (save_file, load_file)])
