@@ -18,6 +18,7 @@ from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.ops.movement import check_indices
 from xrelay.dialects.ops.sums import summable
 
+NEGATIVE_INDEX = "index {0} is out of range, since it is negative"
 Index = tuple[Array, ...]
 Combination = Literal["update", "add", "mul", "min", "max", "mean"]
 _COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -57,6 +58,27 @@ def _scatter_exactly(data: Array, index: Index, updates: Array) -> Array:
 def _check_combination(how: Combination, data: TensorType) -> None:
     if (how != "update" and data.dtype == "string") or (how == "mean" and data.dtype == "bool"):
         raise Error(f"cannot take the '{how}' of {data.dtype} elements")
+
+
+class Nonnegative(OpDef, name="nonnegative", fusion=Fusion.ELEMENTWISE):
+    """The indices as they are, for an op that does not count from the end. One below 0 is an error.
+
+    Its parts cannot fail, so they put such an index out of any range, for that op to refuse.
+    """
+
+    operands = (Operand("indices", frozenset({"int32", "int64"})),)
+    examples = (Example("i64[n, 2] in 0..4", result="i64[n, 2]"),)
+
+    def infer(self, rules: ShapeRules, indices: TensorType) -> TensorType:
+        return indices
+
+    def compute(self, indices: Array) -> Array:
+        if (least := indices.min(initial=0)) < 0:
+            raise Error(NEGATIVE_INDEX.format(least))
+        return indices
+
+    def decompose(self, relay: Ops, indices: Term) -> Term:
+        return relay.where(indices < 0, np.iinfo(indices.dtype).max, indices)
 
 
 class AlongAxis(OpDef):

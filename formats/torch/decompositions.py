@@ -69,7 +69,7 @@ def _embedding_bag(
     padding_idx: int,
 ) -> list[Tensor]:
     """Padding goes into one more bag, which is dropped. The other results serve only training."""
-    count, rows = offsets.shape[0] - include_last_offset, weight[indices]
+    count, rows = offsets.shape[0] - include_last_offset, weight.index_select(0, indices)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.unsqueeze(1)
     starts = indices.new_zeros(indices.shape[0] + 1, dtype=torch.int64)
@@ -79,6 +79,14 @@ def _embedding_bag(
     empty = weight.new_zeros(count + 1, weight.shape[1])
     found = empty.scatter_reduce(0, places, rows, reduce, include_self=False)
     return [found[:count], *(offsets.new_zeros(0) for _ in range(3))]
+
+
+@_decomposes(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def _unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+    """PyTorch's own would count a negative index from the end."""
+    first = -len(size)
+    zeros = x.new_zeros(*x.shape[:first], *size)
+    return zeros.flatten(first).scatter(-1, indices.flatten(first), x.flatten(first)).view_as(zeros)
 
 
 def _pool_with_divisor(rank: int, x: Tensor, kernel: Sequence[int], *rest: Any) -> Tensor:

@@ -1,5 +1,7 @@
 """Exported programs, in memory and from files, against eager mode."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -95,6 +97,36 @@ OPS = {
 @pytest.mark.parametrize("name", OPS)
 def test_ops(name, tmp_path):
     check(OPS[name], [randn(3, 4)], tmp_path, tolerance=1e-4)
+
+
+def test_only_square_brackets_count_from_the_end(tmp_path):
+    readers = (
+        lambda x, i: F.embedding(i, x),
+        lambda x, i: F.embedding_bag(i[None], x),
+        lambda x, i: x.index_select(1, i),
+        lambda x, i: x[0].gather(0, i),
+        lambda x, i: x[0].scatter(0, i, 2.0),
+        lambda x, i: x.index_add(1, i, x, alpha=2),
+        lambda x, i: x.index_copy(0, i, x),
+        lambda x, i: F.max_unpool1d(x[None, :1], i[None, None], 2),
+    )
+
+    def program(x, indices):
+        return x[indices[-1]], *(read(x, i) for read, i in zip(readers, indices.unbind()))
+
+    x, good = torch.randn(3, 3), torch.tensor([[2, 0, 1]] * len(readers) + [[-1, 0, -3]])
+    module = check(program, (x, good), tmp_path)
+    exe = xrelay.compile(module)
+    xrelay.save(module, tmp_path / "model.onnx")
+    exported = xrelay.load(tmp_path / "model.onnx")
+    for row in range(len(readers)):
+        wrong = good.numpy().copy()
+        wrong[row, 1] = -1
+        for run in exe, partial(xrelay.interpret, module):
+            with pytest.raises(xrelay.Error, match="index -1 is out of range"):
+                run(x.numpy(), wrong)
+        with pytest.raises(xrelay.Error, match="out of range"):
+            xrelay.interpret(exported, x.numpy(), wrong)
 
 
 def test_random_ops_have_their_distributions():

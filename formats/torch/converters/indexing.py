@@ -19,21 +19,26 @@ _REDUCTIONS = {
 }
 
 
+def _from_front(indices: Term) -> Term:
+    """Only PyTorch's square brackets count a negative index from the end."""
+    return indices.relay.nonnegative(indices)
+
+
 @converts("embedding")
 def embedding(relay: Site, weight: Term, indices: Term, **_: Any) -> Term:
-    return relay.take(weight, indices, axis=0, mode="raise")
+    return relay.take(weight, _from_front(indices), axis=0, mode="raise")
 
 
 @converts("index_select")
 def index_select(relay: Site, x: Term, dim: int, index: Term) -> Term:
-    return relay.take(with_an_axis(x), with_an_axis(index), axis=dim, mode="raise")
+    return relay.take(with_an_axis(x), _from_front(with_an_axis(index)), axis=dim, mode="raise")
 
 
 @converts("gather")
 def gather(relay: Site, x: Term, dim: int, index: Term) -> Term:
     if index.size == 0:
         return relay.filled(index.shape, 0)
-    return relay.gather(with_an_axis(x), dim, with_an_axis(index))
+    return relay.gather(with_an_axis(x), dim, _from_front(with_an_axis(index)))
 
 
 @converts("scatter scatter_add scatter_reduce")
@@ -51,7 +56,7 @@ def scatter(
         return NotImplemented
     if index.size == 0:
         return x
-    x, index = with_an_axis(x), with_an_axis(index)
+    x, index = with_an_axis(x), _from_front(with_an_axis(index))
     updates = relay.filled(index.shape, value) if src is None else with_an_axis(src)
     if updates.shape != index.shape:
         updates = relay.slice_like(updates, index)
@@ -151,3 +156,13 @@ def index_put(
     updates = updates.transpose(inverse(order))
     written = relay.scatter_nd(front, coordinates, updates, mode=mode, index_axis=-1)
     return written.transpose(inverse(picked.to_front))
+
+
+@converts("index_add index_copy")
+def index_add(relay: Site, x: Term, dim: int, index: Term, source: Term, alpha: Operand = 1) -> Any:
+    indices = [*[None] * axis_of(x, dim), _from_front(with_an_axis(index))]
+    if alpha != 1:
+        if x.dtype == "bool":
+            return NotImplemented
+        source = source * relay.as_term(alpha)
+    return index_put(relay, with_an_axis(x), indices, source, relay.name == "index_add")

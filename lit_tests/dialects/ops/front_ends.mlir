@@ -35,6 +35,13 @@ func.func @invert_permutation(%data: !relay.tensor<[4], i32>) {
   func.return
 }
 
+// CHECK-LABEL: @nonnegative(
+func.func @nonnegative(%indices: !relay.tensor<[n], i64>) {
+  // CHECK: relay.nonnegative(%indices) : !relay.tensor<[n], i64>
+  %0 = relay.nonnegative(%indices)
+  func.return
+}
+
 // CHECK-LABEL: @meshgrid(
 func.func @meshgrid(
     %a: !relay.tensor<[n], f32>,

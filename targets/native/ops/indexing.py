@@ -10,10 +10,12 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Add, Maximum, Minimum, Multiply
 from xrelay.dialects.ops.indexing import (
+    NEGATIVE_INDEX,
     AlongAxis,
     ByCoordinates,
     Gather,
     GatherNd,
+    Nonnegative,
     ScatterElements,
     ScatterNd,
 )
@@ -66,6 +68,17 @@ def _coordinates(plan: Plan, indices: Tensor, length: Dim, mode: str = "raise") 
     if reach is None or not dims.proves_le(reach, length):
         plan.require_none(apply(_is_outside, wide, length, dtype="bool"), _OUTSIDE)
     return apply(_from_front, wide, length)
+
+
+def _is_negative(index: Value) -> Value:
+    return index < 0
+
+
+@lowers(Nonnegative)
+def _nonnegative(plan: Plan, op: TensorOp, indices: Tensor) -> Tensor:
+    indices = plan.settled(indices)
+    plan.require_none(apply(_is_negative, indices, dtype="bool"), NEGATIVE_INDEX)
+    return indices
 
 
 def pick(data: Tensor, shape: Shape, strides: Shape, offsets: Sequence[Tensor]) -> Tensor:
