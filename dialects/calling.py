@@ -17,7 +17,7 @@ RESIZE_NAMES = {rank + 2: f"image.resize{rank}d" for rank in (1, 2, 3)}
 _RESIZES = RESIZE_NAMES.values()
 _PYTHON_DTYPES = {"b": "bool", "i": "int32", "u": "int32", "f": "float32"}
 _POOLS = [f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)]
-_PYTHON_DEFAULTS: dict[str, dict[str, Any]] = {
+PYTHON_DEFAULTS: dict[str, dict[str, Any]] = {
     "full": {"shape": ()},
     "nn.batch_matmul": {"transpose_b": True},
     "nn.leaky_relu": {"alpha": 0.01},
@@ -78,7 +78,7 @@ def split_arguments(
         raise Error(f"{name}: too many arguments")
     if twice := named.keys() & order[: len(args)]:
         raise Error(f"{name}: '{min(twice)}' is given twice")
-    attributes = {**_PYTHON_DEFAULTS.get(name, {}), **dict(zip(order, args)), **named}
+    attributes = {**PYTHON_DEFAULTS.get(name, {}), **dict(zip(order, args)), **named}
     operands = [attributes.pop(each, None) for each in declared]
     while operands and operands[-1] is None:
         operands.pop()

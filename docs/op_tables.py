@@ -13,6 +13,7 @@ from pathlib import Path
 import onnx
 import tflite
 
+from xrelay.dialects.calling import PYTHON_DEFAULTS
 from xrelay.dialects.definition import REQUIRED, OpDef
 from xrelay.dialects.dialect import relay_dialect
 from xrelay.dialects.ir.syntax import format_literal
@@ -32,7 +33,7 @@ Every op of the [dialect](dialect.md). The IR and the builder put `relay.` in fr
 - An operand with `?` may be left out, and one with `...` stands for one or more.
 - An attribute is shown with its default, as the IR writes it; one without a default must be given.
   One with `*` may also be a value that comes at run time. `""` and `none` mean that it is not set.
-  The builder [differs](op-semantics.md) in a few defaults.
+  Where the Python builder has another default, as Relay's had, that follows in parentheses.
 - An op that *decomposes* is defined by simpler ops, so a target that takes those takes it too."""
 
 IMPORTED_OPS = """\
@@ -88,14 +89,16 @@ def _dialect() -> dict[str, str]:
 
 def _row(op: type[OpDef]) -> tuple[str, ...]:
     operands = (each.name + "..." * each.variadic + "?" * each.optional for each in op.operands)
-    attributes = (_attribute(op, name) for name in op.defaults)
+    attributes = ", ".join(_attribute(op, name) for name in op.defaults)
     decomposes = "yes" if op.decompose else ""
-    return f"`{op.name}`", _code(operands), _code(attributes), _meaning(op), decomposes
+    return f"`{op.name}`", _code(operands), attributes, _meaning(op), decomposes
 
 
 def _attribute(op: type[OpDef], name: str) -> str:
     marked, default = f"{name}*" if name in op.runtime else name, op.defaults[name]
-    return marked if default is REQUIRED else f"{marked}={format_literal(default)}"
+    text = f"`{marked}`" if default is REQUIRED else f"`{marked}={format_literal(default)}`"
+    in_python = PYTHON_DEFAULTS.get(op.name, {})
+    return f"{text} (`{format_literal(in_python[name])}`)" if name in in_python else text
 
 
 def _meaning(op: type[OpDef]) -> str:

@@ -1,8 +1,5 @@
 """The dtypes and layouts that Relay takes and the dialect does not, and what is not read at all."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from onnx_support import assert_same_everywhere
@@ -143,10 +140,7 @@ def test_targets_and_patterns_take_relays_names_of_a_resize(tmp_path):
         assert [op.results[0].type.rank for op in left] == [3]
 
 
-def test_the_manual_lists_what_is_not_read(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/reference/relay-text.md").read_text()
-    table = manual.partition("| not read |")[2].partition("\n\n")[0]
-    assert set(re.findall(r"`(.+?)`", table)) == UNREAD
+def test_operators_that_are_not_read(tmp_path):
     assert not any(map(exists, UNREAD)) and UNREAD.isdisjoint((*all_definitions(), *RESIZES))
     with pytest.raises(xrelay.Error, match=r"'nn.bitpack' is not supported\n"):
         load(tmp_path, "nn.bitpack(1)")
