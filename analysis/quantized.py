@@ -25,7 +25,9 @@ from xrelay.dialects.ir.xdsl_internals import body_ops
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.dialects.ops.quantization import QuantizedConvolution, QuantizedMatmul, Scaled
+from xrelay.dialects.ops.resize import Resize
 from xrelay.dialects.ops.transposed_convolution import TransposedConvolution
+from xrelay.dialects.ops.upsampling import Upsampler
 
 QUANTIZE, DEQUANTIZE = "relay.qnn.quantize", "relay.qnn.dequantize"
 ACTIVATIONS = ("relay.nn.relu", "relay.clip")
@@ -41,6 +43,7 @@ _SELECTING = frozenset(
         "nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d", "nn.global_max_pool2d", "clip",
     )
 )  # fmt: skip
+_RESAMPLING = Resize, Upsampler
 _ADDING = ("return_indices", "crops", "out_dtype")
 """Attributes with which such an op gives more than its operands' elements."""
 
@@ -175,7 +178,7 @@ def _same_integers(value: SSAValue) -> Iterator[SSAValue]:
 
 def may_select(kind: type[OpDef]) -> bool:
     """Whether an op of this kind can have `selected_operands`."""
-    return f"relay.{kind.name}" in _SELECTING or "method" in kind.defaults
+    return f"relay.{kind.name}" in _SELECTING or issubclass(kind, _RESAMPLING)
 
 
 def selected_operands(op: Operation) -> list[SSAValue]:
@@ -188,7 +191,7 @@ def selected_operands(op: Operation) -> list[SSAValue]:
         return []
     if op.name in ("relay.concatenate", "relay.stack"):
         return list(op.inputs)
-    is_nearest = getattr(op.spec, "method", None) == "nearest_neighbor"
+    is_nearest = isinstance(op.spec, _RESAMPLING) and op.spec.method == "nearest_neighbor"
     return [op.operands[0]] if op.name in _SELECTING or is_nearest else []
 
 

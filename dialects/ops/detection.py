@@ -101,6 +101,11 @@ class RoiPool(RegionPool, name="vision.roi_pool"):
         return result
 
 
+def require_boxes(rules: ShapeRules, boxes: TensorType, batch: Dim, count: Dim) -> None:
+    what = "there are 4 coordinates and a score for each box"
+    rules.equal_shapes(boxes.shape, (batch, count, 4), what)
+
+
 class NonMaxSuppression(OpDef, name="vision.nms"):
     """Rows (image, class, box) of the best boxes that overlap no better one by more than the
     threshold. A box is two opposite corners, or with `center_point_box` its centre and size."""
@@ -124,8 +129,7 @@ class NonMaxSuppression(OpDef, name="vision.nms"):
         self, rules: ShapeRules, boxes: TensorType, scores: TensorType, *_: TensorType
     ) -> TensorType:
         images, classes, count = scores.shape
-        what = "there are 4 coordinates and a score for each box"
-        rules.equal_shapes(boxes.shape, (images, count, 4), what)
+        require_boxes(rules, boxes, images, count)
         if not dims.is_opaque(self.max_per_class):
             count = dims.minimum(count, dims.maximum(self.max_per_class, 0))
         return TensorType((rules.fresh(images * classes * count), 3), "int64")

@@ -313,7 +313,7 @@ class QnnLeakyRelu(QnnUnary, name="qnn.leaky_relu"):
 class QnnSoftmax(QnnUnary, name="qnn.softmax", fusion=Fusion.ANCHOR):
     """Shiftmax of I-ViT (arXiv 2207.01405), a coarse softmax in int32, for scales up to 1."""
 
-    examples = (Example("i8[n, 3]", "f32[] in 0..1", "i32[]", *_PAIR, result="i8[n, 3]"),)
+    examples = (Example("i8[n, m]", "f32[] in 0..1", "i32[]", *_PAIR, result="i8[n, m]"),)
     plain = Softmax
     axis: int = -1
     follow_layout = along_axis
@@ -330,7 +330,9 @@ class QnnSoftmax(QnnUnary, name="qnn.softmax", fusion=Fusion.ANCHOR):
         halvings = relay.clip(exponent / -one, 0, 20)
         fraction = shift(exponent + halvings * one, 1) + one
         powers = relay.left_shift(fraction, relay.max(halvings, **along) - halvings)
-        shares = shift((1 << 30) / relay.sum(powers, **along) * powers, 23)
+        total = relay.sum(powers, **along)
+        total = relay.where(relay.equal(total, 0), 1, total)  # as along an empty axis
+        shares = shift((1 << 30) / total * powers, 23)
         return relay.qnn.requantize(shares, 1 / 128, 0, *parameters[2:], out_dtype=data.dtype)
 
 

@@ -8,7 +8,16 @@ import numpy as np
 from xrelay.dialects import dims
 from xrelay.dialects.definition import DType, Example, Fusion, OpDef, Operand
 from xrelay.dialects.dims import Dim, Expr, Relation, Shape
-from xrelay.dialects.dtypes import INTEGER, NUMBER, Array, dtype_name, extremes, widen
+from xrelay.dialects.dtypes import (
+    FLOAT,
+    INTEGER,
+    NUMBER,
+    Array,
+    dtype_name,
+    extremes,
+    numpy_dtype,
+    widen,
+)
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import ShapeRules, normalize_axes
 from xrelay.dialects.ir.types import TensorType
@@ -249,7 +258,7 @@ class Resize(OpDef, name="image.resize", fusion=Fusion.INJECTIVE):
             ties, (direction, shift) = np.rint(2 * at) / 2, ROUNDINGS[self.rounding]
             at = np.where(np.abs(at - ties) <= TIE * (np.abs(at) + 0.5), ties, at)
             return data.take(getattr(np, direction)(at + shift).astype(np.intp), axis, mode="clip")
-        x = data.astype(np.float64) if data.dtype.kind in "biu" else widen(data)
+        x = widen(data) if dtype_name(data.dtype) in FLOAT else data.astype(np.float64)
         return sum(
             x.take(index, axis, mode="clip") * along(weight.astype(x.dtype), axis, x.ndim)
             for index, weight in zip(*self.taps(stretch, at))
@@ -269,6 +278,7 @@ class Resize(OpDef, name="image.resize", fusion=Fusion.INJECTIVE):
                 outside = outside | along((at < 0) | (at > old - 1), axis, data.ndim)
         if self.crops:
             result = np.where(outside, self.extrapolation_value, result)
-        if result.dtype != data.dtype and (self.out_dtype or dtype_name(data.dtype)) in INTEGER:
-            return np.rint(result).clip(*extremes(np.dtype(self.out_dtype or data.dtype)))
+        dtype = self.out_dtype or dtype_name(data.dtype)
+        if result.dtype != data.dtype and dtype in INTEGER:
+            return np.rint(result).clip(*extremes(numpy_dtype(dtype)))
         return result

@@ -11,6 +11,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import FLOAT, INTEGER, NUMBER
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.types import TensorType
+from xrelay.dialects.ops.detection import require_boxes
 from xrelay.dialects.ops.positions import columns, counting
 
 _JUST_UNDER = 1 - 2**-24
@@ -150,7 +151,7 @@ class TableSuppression(BoxTable, name="vision.non_max_suppression"):
         most, limit = _scalar(most, "int64"), _scalar(limit, "float32")
         places = counting(relay, data.shape[1])
         valid = places < counts.astype("int64").along(0, 2)
-        score = relay.where(valid, *columns(relay, data, self.score_index), -np.inf)
+        score = relay.where(valid, columns(relay, data, self.score_index)[0].widened(), -np.inf)
         order = relay.argsort(score, is_ascend=False, dtype="int64")
         listed = relay.logical_and(valid, places < self.top_k) if self.top_k > 0 else valid
         kept = self.unsuppressed(relay, relay.take(data, order, 1, batch_dims=1), listed, limit)
@@ -195,7 +196,7 @@ class AllClassSuppression(OpDef, name="vision.all_class_non_max_suppression"):
     def infer(self, rules: ShapeRules, *operands: TensorType) -> list[TensorType]:
         boxes, scores, *limits = operands
         batch, classes, count = scores.shape
-        _require_boxes(rules, boxes, batch, count)
+        require_boxes(rules, boxes, batch, count)
         _require_scalars(rules, *limits)
         if self.output_format == "onnx":
             return [TensorType((scores.size, 3), "int64"), TensorType((1,), "int64")]
@@ -223,11 +224,6 @@ class AllClassSuppression(OpDef, name="vision.all_class_non_max_suppression"):
         return [*to_front(relay, kept, 0, rows, best), count_of(relay, kept)]
 
 
-def _require_boxes(rules: ShapeRules, boxes: TensorType, batch: Dim, count: Dim) -> None:
-    what = "there are 4 coordinates and a score for each box"
-    rules.equal_shapes(boxes.shape, (batch, count, 4), what)
-
-
 class RegularSuppression(OpDef, name="vision.regular_non_max_suppression"):
     """TFLite's suppression in each of the last `num_classes` columns of `scores`.
 
@@ -249,7 +245,7 @@ class RegularSuppression(OpDef, name="vision.regular_non_max_suppression"):
 
     def infer(self, rules: ShapeRules, boxes: TensorType, scores: TensorType) -> list[TensorType]:
         batch, count, classes = scores.shape
-        _require_boxes(rules, boxes, batch, count)
+        require_boxes(rules, boxes, batch, count)
         rules.at_most(1, min(self.num_classes, self.max_detections), "there is something to detect")
         rules.at_most(self.num_classes, classes, "there is a score for each class")
         each = TensorType((batch, self.max_detections), "float32")
@@ -263,7 +259,8 @@ class RegularSuppression(OpDef, name="vision.regular_non_max_suppression"):
         proper = relay.where(relay.all(low < high, 2, keepdims=True), boxes, 0)
         wanted, limit = scores >= self.score_threshold, relay.const(self.iou_threshold)
         alive = survivors(relay, proper, scores, wanted, limit, self.max_detections_per_class)
-        flat = relay.where(alive, scores, -np.inf).reshape((batch, self.num_classes * count))
+        flat = relay.where(alive, scores.widened(), -np.inf)
+        flat = flat.reshape((batch, self.num_classes * count))
         flat = relay.nn.pad(flat, pad_value=-np.inf, pads=(0, most), axes=1)
         best, places = relay.topk(flat, most, dtype="int64")
         kept, stride = best > -np.inf, dims.maximum(count, 1)

@@ -61,6 +61,8 @@ class CropAndResize(OpDef, name="image.crop_and_resize", fusion=Fusion.INJECTIVE
         Example("u8[1, 3, 4, c]", "f32[n, 4] in -1..2", "i32[n] in 0..0", crop_size=(1, 3),
                 layout="NHWC", method="nearest_neighbor", extrapolation_value=9,
                 result="u8[n, 1, 3, c]"),
+        Example("f32[1, 1, 2, 2]", "f32[1, 4] in 0..1", "i32[1] in 0..0", crop_size=(2, 3),
+                layout="", result="f32[1, 1, 2, 3]"),
         Example("f32[1, 1, 2, 2]", "f32[2, 4]", "i32[3]", crop_size=(2, 2), error="for each box"),
     )  # fmt: skip
     crop_size: tuple[int, ...]
@@ -83,7 +85,7 @@ class CropAndResize(OpDef, name="image.crop_and_resize", fusion=Fusion.INJECTIVE
         return TensorType(shape, self.out_dtype or data.dtype)
 
     def decompose(self, relay: Ops, data: Term, boxes: Term, images: Term) -> Term:
-        axes = layout_permutation(self.layout, "NHWC")
+        axes = layout_permutation(self.layout or "NCHW", "NHWC")
         pixels, real = data.transpose(axes), "float64" if data.dtype == "float64" else "float32"
         corners = columns(relay, relay.expand_dims(boxes.astype(real), 1, 2), 0, 1, 2, 3)
         points, inside = [], relay.const(True)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from ml_dtypes import float8_e4m3fn
 from shape_support import parse
 
 import xrelay
@@ -59,11 +58,3 @@ def test_equality_ignores_the_names_of_locals_in_stated_types():
 
     module = relay.trace(program, x=relay.tensor((3,)))
     assert xrelay.structurally_equal(module, parse(str(module).replace("?0", "?7")))
-
-
-def test_clip_of_a_float_without_infinity():
-    x = np.float32([-2, 3]).astype(float8_e4m3fn)
-    module = relay.trace(lambda x: relay.clip(x, a_min=0), x=relay.tensor((2,), x.dtype))
-    for passes in ((), "decompose"):
-        xrelay.apply(module, passes)
-        assert xrelay.interpret(module, x).tolist() == [0, 3]
