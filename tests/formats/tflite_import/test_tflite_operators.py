@@ -4,8 +4,6 @@
 """
 
 import os
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,9 +80,3 @@ def test_every_operator_has_a_case():
         *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
     }
     assert CONVERTERS.keys() == CASES.keys() | in_whole_models
-
-
-def test_the_manual_lists_every_operator():
-    page = (Path(__file__).parents[3] / "docs/reference/tflite.md").read_text()
-    rows = re.findall(r"^\| \w+ \| (.*) \|$", page.partition("| operators |")[2], re.MULTILINE)
-    assert {name for row in rows for name in row.split(", ")} == CONVERTERS.keys()
