@@ -20,6 +20,7 @@ from xrelay.dialects.functions import (
     usual_sizes,
 )
 from xrelay.dialects.process import nesting_room
+from xrelay.formats.access import accessing
 from xrelay.passes.infer_shapes.inputs import checked_sizes
 from xrelay.passes.partition import placement
 from xrelay.passes.partition.base import Notes
@@ -73,10 +74,8 @@ def export_regions(module: ModuleOp, folder: str | os.PathLike[str]) -> list[Pat
     from xrelay.formats.onnx.writer import write_onnx
 
     folder, paths = Path(folder), []
-    try:
+    with accessing(folder, "make the folder"):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
     for _, function in regions_of(module):
         paths.append(folder / f"{quote(function.sym_name.data, safe='')}.onnx")
         write_onnx(module_of(function), paths[-1])
