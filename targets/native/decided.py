@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.ir.base import RelayOp
-from xrelay.dialects.ir.shape_rules import Requirement, ShapeRules, condition_dims
+from xrelay.dialects.ir.shape_rules import Requirement, ShapeRules
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType, tensor_type
 from xrelay.dialects.ops.detection import NonMaxSuppression
@@ -50,7 +50,7 @@ def requirements_of(op: RelayOp) -> list[Requirement]:
 def require_late(plan: Plan, requirements: Iterable[Requirement], user: str = "") -> None:
     """Add the guards that could not be gathered for the start of the call."""
     for each in requirements:
-        if plan.is_nested or plan.is_decided(condition_dims(each.condition)):
+        if plan.is_late(each):
             plan.require(each, user)
 
 

@@ -22,7 +22,7 @@ from xrelay.targets.native.tensors import Tensor
 
 
 class Address(NamedTuple):
-    """Of one of the buffer's elements. It takes two words: a base, and the bytes from there."""
+    """The address of an element. It takes two words: a base, and the bytes from there."""
 
     buffer: Buffer
     element: Dim
@@ -195,8 +195,8 @@ class AnyShapeKernel(Kernel):
         return super().size(size) if size in (0, 1) else self.argument(size)
 
 
-class AnySizeKernel(AnyShapeKernel):
-    """Likewise, for kernels that repeat their strides often. Equal strides are one argument."""
+class SharedStrideKernel(AnyShapeKernel):
+    """The same, but equal strides are one argument, for kernels that use them often."""
 
     def __init__(self, cpu: Cpu) -> None:
         super().__init__(cpu)

@@ -140,7 +140,7 @@ class NativeRegion:
         ]
 
     def task_counts(self, arguments: Sequence[Array], dims: Mapping[str, int]) -> list[int]:
-        """Of each step. It is 0 where the data decides it, and from the first loop's end on."""
+        """The tasks of each step: 0 where the data decides them, and after the first loop."""
         table, counts = self._sized(arguments, dims).table.tolist(), [0] * (len(self.steps) + 1)
         row, seen = table[Header.START], {len(table)}
         while row not in seen:

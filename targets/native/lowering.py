@@ -21,12 +21,12 @@ from xrelay.passes.decompose import decomposition_of
 from xrelay.passes.size_checks import gather_checks
 from xrelay.targets.native import control_flow, decided, nodes
 from xrelay.targets.native.grouping import stored_values
-from xrelay.targets.native.kernels.products.bfloat16 import stored_for_products
 from xrelay.targets.native.llvm.dtypes import NARROW
-from xrelay.targets.native.narrow import stored_wide, widened
+from xrelay.targets.native.narrow import widened
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import LOWERINGS
+from xrelay.targets.native.storing import stored_for_readers
 from xrelay.targets.native.tensors import Assignment, Tensor
 
 _LARGEST_EXPRESSION = 160
@@ -131,8 +131,7 @@ def _lower_op(
             plan.assign(Assignment.of(tensor, homes[value]))
             tensor = homes[value]
         elif (value in leaving and value.first_use is not None) or _is_large(tensor):
-            stored = stored_wide(plan, value, tensor) or stored_for_products(plan, value, tensor)
-            tensor = stored or plan.settled(tensor)
+            tensor = stored_for_readers(plan, value, tensor)
         tensors[value] = tensor
 
 

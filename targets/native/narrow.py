@@ -1,14 +1,9 @@
 """float16 and bfloat16 tensors are stored narrow. Each op computes in float32, and rounds once."""
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from xrelay.dialects.dtypes import widen
-from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.weights import compact
-from xrelay.dialects.ops.attention import Attention
-from xrelay.dialects.ops.convolution import Convolving
-from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.targets.native.llvm.dtypes import NARROW
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Apply
@@ -27,13 +22,8 @@ def widened(tensor: Tensor) -> Tensor:
     return Tensor.constant(np.broadcast_to(widen(compact(known)), known.shape))
 
 
-def stored_wide(plan: Plan, value: SSAValue, tensor: Tensor) -> Tensor | None:
-    """A narrow value that a product reads is stored as float32, which spares that a copy."""
-    if tensor.dtype not in NARROW or not isinstance(tensor.node, Apply):
-        return None
-    specs = (use.operation.spec for use in value.uses if isinstance(use.operation, TensorOp))
-    if not any(isinstance(each, MatrixProduct | Convolving | Attention) for each in specs):
-        return None
+def stored_wide(plan: Plan, tensor: Tensor) -> Tensor:
+    """A narrow tensor whose memory holds float32, which `widened` then gives as it is."""
     wide = plan.settled(widened(tensor))
     return apply(_rounded_already, wide, dtype=tensor.dtype, parameters=(tensor.dtype,))
 

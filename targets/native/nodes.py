@@ -19,6 +19,7 @@ import numpy as np
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import Array, numpy_dtype
 from xrelay.dialects.graphs import postorder
+from xrelay.targets.native.llvm.values import Value
 
 _serials = itertools.count()
 _interned: ContextVar[dict[tuple[Any, ...], Any]] = ContextVar("interned")
@@ -135,13 +136,13 @@ class Load(Node):
 class Apply(Node):
     """`function(*values of args, *parameters)`, where `function` emits code."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Value]
     parameters: tuple[Any, ...]
 
     @classmethod
     def of(
         cls,
-        function: Callable[..., Any],
+        function: Callable[..., Value],
         dtype: str,
         args: tuple[Node, ...],
         parameters: tuple[Any, ...] = (),

@@ -205,6 +205,11 @@ class Plan(Steps):
         return Tensor.of(tensor.shape, target.node)
 
 
+def identity_of(array: Array) -> Hashable:
+    """A key for `Plan.packed` that all equal views of one memory share, while it is alive."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
 def _is_always_readable(node: Node) -> bool:
     """An index from the data is checked only if the tensor that it serves has elements."""
     return all(each.is_strided for each in nodes.loads(node))

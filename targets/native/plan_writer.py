@@ -8,8 +8,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xrelay.dialects import dims, functions
+from xrelay.dialects.dims import Dim
 from xrelay.dialects.ir.core import ConstantOp
-from xrelay.dialects.ir.shape_rules import condition_dims, origins_of, where_clause
+from xrelay.dialects.ir.shape_rules import Condition, condition_dims, origins_of, where_clause
 from xrelay.dialects.ir.types import TensorType
 from xrelay.targets.native.dialect import (
     BindOp,
@@ -107,8 +108,26 @@ class _Writer:
         return block
 
     def _guard(self, guard: Guard) -> GuardOp:
-        where = where_clause(dims.symbols_of(condition_dims(guard.condition)), self._origins)
-        return GuardOp.of(any_of=guard.condition, message=guard.message + where)
+        requirement, user = guard
+        symbols = dims.symbols_of(condition_dims(requirement.condition))
+        if symbols.isdisjoint(self._plan.variables):
+            message = requirement.message(user), *where_clause(symbols, self._origins)
+        else:  # their names would mean nothing to a user
+            sizes = self._in_sizes(requirement.condition)
+            message = f"{user} needs that {requirement.what} (", *sizes, ")"
+        return GuardOp.of(any_of=requirement.condition, message=message)
+
+    def _in_sizes(self, condition: Condition) -> Message:
+        """The first cases, with numbers for their dims. A running plan can report only two."""
+        parts: list[str | Dim] = []
+        reported: set[Dim] = set()
+        for left, op, right in condition:
+            reported |= {dim for dim in (left, right) if self._plan.is_decided((dim,))}
+            if len(reported) > 2:
+                return *parts[1:], " or ..."
+            left, right = (str(dim) if isinstance(dim, int) else dim for dim in (left, right))
+            parts += " or ", left, f" {op} ", right
+        return tuple(parts[1:])
 
     def _choice(self, choice: Choice) -> ChooseOp:
         code, _ = chooser_code(choice.chooser, self._plan.cpu)

@@ -6,15 +6,16 @@ from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim
 from xrelay.dialects.dtypes import numpy_dtype
 from xrelay.dialects.ir.attributes import LiteralAttr
-from xrelay.targets.native.dialect import BufferOp, LoopOp, NativeOp, PlanOp
+from xrelay.dialects.ir.types import TensorType
+from xrelay.targets.native.dialect import BufferOp, LoopOp, PlanOp
 from xrelay.targets.native.kernel import Address
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.steps import Choice, Launch, Step
 from xrelay.targets.native.tensors import typical
 
 
-def bytes_of(buffer: NativeOp) -> Dim:
-    return buffer.tensor.size * numpy_dtype(buffer.tensor.dtype).itemsize
+def bytes_of(tensor: TensorType) -> Dim:
+    return tensor.size * numpy_dtype(tensor.dtype).itemsize
 
 
 def copy_out_early(steps: list[Step], outputs: Collection[Buffer]) -> None:
@@ -72,7 +73,7 @@ def share_slots(plan: PlanOp) -> None:
         for _, slot, home in sorted((e for e in taken if e[0] < first), key=lambda e: e[0]):
             home.append(slot)
         taken = [each for each in taken if each[0] >= first]
-        size = bytes_of(buffer)
+        size = bytes_of(buffer.tensor)
         need, home = typical(size), free[not decided.isdisjoint(dims.symbols_of((size,)))]
         if home:
             slot = min(home[::-1], key=lambda s: (capacities[s] < need, abs(capacities[s] - need)))

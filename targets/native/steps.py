@@ -5,8 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Expr, Shape
-from xrelay.dialects.ir.shape_rules import Condition, Requirement, condition_dims
-from xrelay.targets.native.dialect import Message
+from xrelay.dialects.ir.shape_rules import Requirement, condition_dims
 from xrelay.targets.native.kernel import Kernel
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
@@ -29,8 +28,8 @@ class Choice(NamedTuple):
 
 
 class Guard(NamedTuple):
-    condition: Condition
-    message: Message
+    requirement: Requirement
+    user: str
 
 
 class Binding(NamedTuple):
@@ -49,7 +48,7 @@ class Branch(NamedTuple):
 
 
 class End(NamedTuple):
-    """Of a body. A loop has one, and a branch two."""
+    """The end of a body. A loop has one, and a branch two."""
 
 
 Step: TypeAlias = Launch | Choice | Guard | Binding | Loop | Branch | End
@@ -67,6 +66,8 @@ class Steps:
         """Those that are checked before any step."""
         self.decided: set[str] = set()
         """The symbols that get their sizes while the plan runs."""
+        self.variables: set[str] = set()
+        """Those of them that the program does not have."""
         self.is_nested = False
         self.source = ""
         """The op that is being lowered, for labels and messages."""
@@ -98,6 +99,7 @@ class Steps:
     def variable(self, name: str) -> Expr:
         """A new dim, for `bind` or a loop to give sizes to."""
         symbol = self._new_symbol(f"{name}_d{len(self.decided)}")
+        self.variables |= dims.symbols_of((symbol,))
         self.decided |= dims.symbols_of((symbol,))
         return symbol
 
@@ -118,6 +120,9 @@ class Steps:
 
     def require(self, requirement: Requirement, user: str = "") -> None:
         """Refuse sizes that break it, as early as can be. By default it is the current op's."""
-        condition, text = requirement.condition, requirement.message(user or self.source)
-        is_late = self.is_nested or self.is_decided(condition_dims(condition))
-        (self.steps if is_late else self.guards).append(Guard(condition, (text,)))
+        steps = self.steps if self.is_late(requirement) else self.guards
+        steps.append(Guard(requirement, user or self.source))
+
+    def is_late(self, requirement: Requirement) -> bool:
+        """Whether it cannot be checked before the first step."""
+        return self.is_nested or self.is_decided(condition_dims(requirement.condition))

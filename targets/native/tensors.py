@@ -207,7 +207,9 @@ class Space:
         return replace(self, roots=nodes.replace(self.roots, replacements.get))
 
 
-def _arithmetic(function: Callable[..., Any], cost: int = 1) -> Any:
+def _arithmetic(
+    function: Callable[..., Value], cost: int = 1
+) -> Callable[[Tensor, Tensor | Dim | float], Tensor]:
     return lambda self, other: apply(function, self, other, cost=cost)
 
 

@@ -1,5 +1,7 @@
 """Ops whose sizes an operand supplies while the region runs."""
 
+import re
+
 import numpy as np
 import pytest
 from native_helpers import check, compile_whole, floats, trace
@@ -51,6 +53,21 @@ def test_sizes_from_the_data(name):
     for sizes, cause in wrong.items():
         with pytest.raises(xrelay.Error, match=cause):
             exe(floats(4, 6), np.int64(sizes))
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes", "ending"),
+    [
+        (relay.tile, (1, -1), "no size is negative (0 <= -1)"),
+        (CASES["split"][0], (1, 2, 4), "add up to the dim (7 == 6)"),
+        (CASES["expand"][0], (1, 1, 4), "broadcast (6 == 4 or 4 == 1)"),
+        (CASES["reflect"][0], (-4, 0, 1, 0), "elements to copy (1 <= 0 or 1 <= 0)"),
+    ],
+)
+def test_a_refusal_shows_the_sizes_and_no_symbol_of_the_plan(op, sizes, ending):
+    module = trace(lambda x, s: op(x + 1, s), ("n", 6), ((len(sizes),), "int64"))
+    with pytest.raises(xrelay.Error, match=re.escape(ending) + "$"):
+        compile_whole(module)(floats(4, 6), np.int64(sizes))
 
 
 @pytest.mark.parametrize("options", [{}, {"allowzero": True, "reverse": True}])

@@ -5,7 +5,7 @@ from enum import IntEnum
 MOST_AXES = 12
 MESSAGE_BYTES = 1024
 ALIGNMENT = 64
-"""Of the weights and of a workspace."""
+"""The weights and a workspace start at a multiple of so many bytes."""
 
 
 class Fault(IntEnum):

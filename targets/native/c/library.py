@@ -88,7 +88,7 @@ class Function(Code):
         return [Pointer(each, "int64") for each in self.parameters if each.dtype == "pointer"]
 
     def address(self, name: str) -> Pointer:
-        """Of an object or a function of the library."""
+        """The address of an object or a function of the library."""
         self._referred.add(name)
         return Pointer(Value(self, "pointer", 1, f"@{name}"), "int8")
 

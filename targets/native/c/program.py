@@ -17,7 +17,7 @@ from xrelay.analysis.outlined import region_target
 from xrelay.analysis.uses import live_ops
 from xrelay.backend.hooks import Blob
 from xrelay.dialects import dims, functions
-from xrelay.dialects.dtypes import Array, dtype_name, numpy_dtype
+from xrelay.dialects.dtypes import Array, dtype_name
 from xrelay.dialects.errors import Error, describe
 from xrelay.dialects.ir import core
 from xrelay.dialects.ir.call import CallOp
@@ -33,7 +33,7 @@ from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.numbers import Number
 from xrelay.targets.native.run.image import Image
 from xrelay.targets.native.run.memory import padded
-from xrelay.targets.native.slots import share_slots
+from xrelay.targets.native.slots import bytes_of, share_slots
 
 Home = Literal["inputs", "outputs", "weights", "workspace"]
 
@@ -155,10 +155,8 @@ class Program:
         self.sizing.finish()
 
     def _empty_plan(self) -> PlanOp:
-        symbols, threads = (
-            tuple(map(dims.symbol, self.dims)),
-            dims.symbol("_".join(self.dims) + "_"),
-        )
+        symbols = tuple(map(dims.symbol, self.dims))
+        threads = dims.symbol("_".join(self.dims) + "_")  # a name that no dim has
         head = PlanOp.of(triple=self.cpu.triple, cpu=self.cpu.name, dims=symbols, threads=threads)
         return head.holding((), Block())
 
@@ -186,7 +184,7 @@ class Program:
             raise Error(f"'{name}' has {tensor.rank} axes, but C takes at most {MOST_AXES}")
         known = [dims.symbols_of([dim]).issubset(self.dims) for dim in tensor.shape]
         shape = [self._place(dim if each else -1) for dim, each in zip(tensor.shape, known)]
-        size = self._place(_bytes_of(tensor) if all(known) else 0)
+        size = self._place(bytes_of(tensor) if all(known) else 0)
         return Tensor(name, tensor, size, shape, home, at, not all(known))
 
     def _stored(self, name: str, array: Array) -> Tensor:
@@ -223,7 +221,7 @@ class Program:
         for values in slots.values():
             place = self.sizing.store(end)
             self._tensors |= {each: self._tensors[each]._replace(at=place) for each in values}
-            sizes = (self.sizing.number(_bytes_of(self._tensors[each].type)) for each in values)
+            sizes = (self.sizing.number(bytes_of(self._tensors[each].type)) for each in values)
             end += padded(reduce(Number.at_least, sizes))
         return end
 
@@ -242,7 +240,3 @@ class Program:
 def _last_op(call: CallOp) -> str:
     last = live_ops(call.callee.body.block)[-2]
     return f"@{call.callee_name}, which ends with {describe(last)},"
-
-
-def _bytes_of(tensor: TensorType) -> dims.Dim:
-    return tensor.size * numpy_dtype(tensor.dtype).itemsize

@@ -164,7 +164,7 @@ class _Part(Evaluator):
         needs: dict[int, list[Dim]] = {}
         for memory in (*(word.start for word in stretch.words if word.start), *stretch.outputs):
             if whole.moves(memory):
-                needs.setdefault(whole.slot(memory), []).append(bytes_of(memory))
+                needs.setdefault(whole.slot(memory), []).append(bytes_of(memory.tensor))
         rooms: list[tuple[Pointer, Value, Int]]
         rooms = [(frame + slot, self._largest(sizes), 1) for slot, sizes in needs.items()]
         if stretch.scratch:
@@ -199,7 +199,7 @@ class _Part(Evaluator):
     def _fail_if(self, is_wrong: Value | int, message: Message) -> None:
         """A message can show two of the dims that the data decides."""
         whole, bases = self._whole, self._row.bases
-        late = [each for each in message if isinstance(each, Expr) and whole.decides(each)]
+        late = [e for e in dict.fromkeys(message) if isinstance(e, Expr) and whole.decides(e)]
         shown = {dim: self._value(self.number(dim)) for dim in late[:2]}
         parts: dict[str | Dim, str | Dim] = dict.fromkeys(late, "another size")
         parts |= {dim: index for index, dim in enumerate(shown)}

@@ -94,7 +94,7 @@ class Table:
         self._stretch.outputs = [outputs[index] for index, _ in self.decided]
         self._end_stretch()
         for op in passed:
-            sizing.code.checked(sizing.number(self._known(bytes_of(op))).value)
+            sizing.code.checked(sizing.number(self._known(bytes_of(op.tensor))).value)
         self._link_rows()
         self.words[Header.LENGTH], self.words[Header.ARRAYS] = len(self.words), len(passed) + 1
         self.words[Header.START], self.words[Header.PAUSES] = len(Header), 1
@@ -283,7 +283,7 @@ class Table:
         contents: dict[int | BufferOp, list[Dim]] = defaultdict(list)
         for buffer in plan.all(BufferOp):
             if not self._resizing.moves(buffer):
-                contents[_slot(buffer)].append(bytes_of(buffer))
+                contents[_slot(buffer)].append(bytes_of(buffer.tensor))
         frame = self.words[Header.COPY]
         end = self.sizing.number(frame and padded(8 * (frame + len(self.words))))
         for slot, sizes in contents.items():

@@ -72,21 +72,13 @@ class Epilogue:
         leaves = nodes.outermost(work.roots[:1], lambda node: isinstance(node, Load | Index))
         step = ceildiv(len(vectors), ceildiv(len(vectors), _TOGETHER))
         for first in range(0, len(vectors), step):
-            cursors = [
-                Cursor(
-                    kernel,
-                    [*self._position(kernel, row), at],
-                    work.rank - 1,
-                    lanes,
-                    count,
-                    {read: sums},
-                )
-                for row, at, sums in vectors[first : first + step]
-            ]
+            cursors: list[Cursor] = []
+            for row, at, sums in vectors[first : first + step]:
+                position = [*self._position(kernel, row), at]
+                cursors.append(Cursor(kernel, position, work.rank - 1, lanes, count, {read: sums}))
             known = {leaf: joined([each.vector(leaf) for each in cursors]) for leaf in leaves}
-            wide = Cursor(kernel, [], lanes=lanes * len(cursors), known=known).vector(
-                work.value.node
-            )
+            together = Cursor(kernel, [], lanes=lanes * len(cursors), known=known)
+            wide = together.vector(work.value.node)
             for start, cursor in zip(range(0, wide.lanes, lanes), cursors):
                 own = wide.shuffle(list(range(start, start + lanes))) if len(cursors) > 1 else wide
                 cursor.store(work.target.load, own)

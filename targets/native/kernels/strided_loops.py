@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from xrelay.dialects import dims
 from xrelay.targets.native import nodes
-from xrelay.targets.native.kernel import AnyShapeKernel, AnySizeKernel, Cursor, Kernel
+from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel, SharedStrideKernel
 from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.llvm.shuffles import joined, transposed
 from xrelay.targets.native.llvm.values import Value
@@ -92,7 +92,7 @@ def _as_transpose(work: Assignment) -> Assignment | None:
 
 def _emit_transpose(plan: Steps, work: Assignment, family: str) -> None:
     """Squares are turned in registers, so that whole cache lines are both read and written."""
-    kernel, (*outer, rows, columns) = AnySizeKernel(plan.cpu), work.shape
+    kernel, (*outer, rows, columns) = SharedStrideKernel(plan.cpu), work.shape
     value, down, across = work.value.node, work.rank - 2, work.rank - 1
     square = kernel.stack(value.dtype, _SQUARE * _SQUARE)
     lines = [square + line * _SQUARE for line in range(_SQUARE)]

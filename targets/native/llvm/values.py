@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias, Union
+from typing import TypeAlias, Union
 
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dtypes import BITS, NARROW, SPELLINGS, literal_text, type_text
@@ -16,7 +16,7 @@ Int: TypeAlias = Union["Value", int]
 
 def _operator(
     floats: str, signed: str, unsigned: str = "", swap: bool = False, neutral: int | None = None
-) -> Any:
+) -> Callable[[Value, Operand], Value]:
     names = {"float32": floats, "float64": floats} | {d: signed for d in BITS if d[0] == "i"}
 
     compares = "cmp" in signed
@@ -330,7 +330,7 @@ class Instructions:
         self._declarations: dict[str, str] = {}
         self._names = 0
         self._long_parts = 0
-        """The loops, and the calls by address, so far."""
+        """How many loops and calls by address there are so far. See `Code.loop`."""
 
     def text(self, name: str) -> str:
         # Without the width, LLVM splits 512-bit vectors on processors that it tunes for 256.

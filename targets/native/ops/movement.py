@@ -127,12 +127,8 @@ def _longest_of_series(op: TensorOp, axis: int) -> TensorOp | None:
     if len(series) < _LEAST_SERIES:
         return None
     longest = max(series, key=lambda each: len(each.inputs))
-    return (
-        longest
-        if all(a is b for each in series for a, b in zip(each.inputs, longest.inputs))
-        and op in series
-        else None
-    )
+    start_alike = all(a is b for each in series for a, b in zip(each.inputs, longest.inputs))
+    return longest if start_alike and op in series else None
 
 
 def _symbolic_axes(op: TensorOp) -> str | None:

@@ -2,12 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
 from xrelay.dialects import dims
-from xrelay.dialects.dtypes import extremes
+from xrelay.dialects.dtypes import Array, extremes
 from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.shape_rules import replace_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
@@ -53,7 +53,7 @@ def _rounded(quotient: Value, least: Value, most: Value) -> Value:
     return (quotient > least).select(quotient, least).at_most(most) + large - large
 
 
-_BOUNDS: dict[Callable[..., Any], Callable[..., float]] = {
+_BOUNDS: dict[Callable[..., object], Callable[..., float]] = {
     Value.cast: float,
     Value.multiply_add: lambda a, b, c: a * b + c,
     _rounded: lambda _, least, most: max(least, most),
@@ -129,7 +129,7 @@ def _one_number(tensor: Tensor) -> float | None:
 def _contracted(data: Tensor) -> Tensor:
     """With a multiply-add for each sum of a product."""
 
-    def is_call(node: Node, function: Callable[..., Any]) -> TypeGuard[Apply]:
+    def is_call(node: Node, function: Callable[..., object]) -> TypeGuard[Apply]:
         return isinstance(node, Apply) and node.function is function and node.dtype == "float32"
 
     new: dict[Node, Node] = {}
@@ -204,9 +204,9 @@ def _dynamic_quantize(plan: Plan, op: TensorOp, data: Tensor) -> list[Tensor]:
     return [quantized, scale, zero_point]
 
 
-def _constants(op: TensorOp) -> list[Any] | None:
-    arrays = [constant_array(each) for each in op.args]
-    return None if any(each is None for each in arrays) else arrays
+def _constants(op: TensorOp) -> list[Array] | None:
+    arrays = [array for each in op.args if (array := constant_array(each)) is not None]
+    return arrays if len(arrays) == len(op.args) else None
 
 
 class _WeightDecoding(Lowering):

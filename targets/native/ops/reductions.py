@@ -4,11 +4,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from xrelay.dialects import dims
+from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dtypes import extremes
 from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ir.tensor_op import TensorOp
@@ -48,7 +48,7 @@ def smallest(dtype: str) -> Fold:
     return Fold(minimum, extremes(np.dtype(dtype))[1])
 
 
-_FOLDS: dict[Any, Callable[[str], Fold]] = {
+_FOLDS: dict[type[OpDef], Callable[[str], Fold]] = {
     ops.Sum: lambda _: SUM,
     ops.Prod: lambda _: PRODUCT,
     ops.Max: largest,

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -23,8 +23,10 @@ from xrelay.targets.native.registry import floats_only, lowers, result_dtype, re
 from xrelay.targets.native.tensors import Assignment, Tensor, apply, inverse, typical
 
 
-def _changes(op: TensorOp) -> dict[int, Any]:
-    return op.spec_as(Resize).changes(tensor_type(op.inputs[0]).shape, result_shape(op))
+def _changes(op: TensorOp) -> dict[int, float | None]:
+    """The axes to resample, each with its stated scale. Those that are dims were refused."""
+    changes = op.spec_as(Resize).changes(tensor_type(op.inputs[0]).shape, result_shape(op))
+    return cast(dict[int, float | None], changes)
 
 
 def _unusual_resize(op: TensorOp) -> str | None:
@@ -70,7 +72,9 @@ def _share(weight: Value, total: Value) -> Value:
     return weight / total.equals(0).select(1, total)
 
 
-def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: Any) -> Tensor:
+def _resampled(
+    plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: float | None
+) -> Tensor:
     data = plan.stored(data)
     old, shape, load = data.shape[axis], replace_dims(data.shape, axis, count), data.load
     like = Tensor.full(shape, 0, "int64")
@@ -107,7 +111,7 @@ def _resampled(plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, sc
 
 
 def _evenly_picked(
-    plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: Any
+    plan: Plan, spec: Resize, data: Tensor, axis: int, count: Dim, scale: float | None
 ) -> Tensor | None:
     """Nearest neighbours that need no gather: a slice, or a few repeats along the last axis."""
     old = data.shape[axis]
@@ -131,7 +135,7 @@ class _Resizing(Producer):
     """A gather has no layout of its own. This keeps the data's, whose axes are in `order`."""
 
     spec: Resize
-    changes: dict[int, Any]
+    changes: dict[int, float | None]
     data: Tensor
     sizes: Shape
     order: Sequence[int]

@@ -11,7 +11,7 @@ from xrelay.dialects.errors import Error
 from xrelay.targets.native.run.machine_code import LinkedCode
 
 VERSION = 1
-"""Of all that an image and its loader agree on, which is this file and `table`."""
+"""The version of all that an image and its loader agree on: this file and `table.py`."""
 SIZING = "sizing"
 """The name of the sizing function in an image's code."""
 
@@ -27,7 +27,7 @@ class Outline(NamedTuple):
     """The name, dtype and shape of each."""
     outputs: Sequence[tuple[str, str, Sequence[int | str]]]
     result_places: Sequence[Sequence[int]]
-    """Of each axis of each output."""
+    """The place of each axis of each output."""
     size_count: int
     messages: Sequence[Sequence[str | int]]
     """Each is text, and places whose sizes are filled in."""

@@ -30,7 +30,7 @@ def aligned_block(count: int) -> Array:
 
 
 def address_of(array: Array) -> int:
-    """Of a writable array with elements. It takes a fraction of the time of `array.ctypes`."""
+    """The array must be writable and have elements. This is much quicker than `array.ctypes`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 

@@ -25,7 +25,7 @@ class Header(IntEnum):
     WORKSPACE_BYTES = 2
     SCRATCH_START = 3
     SCRATCH_BYTES = 4
-    """For each thread."""
+    """The bytes that each thread has to itself."""
     CLOCK = 5
     """0, or the address of a counter of ticks for each step, and of one for all other rows."""
     START = 6
@@ -109,7 +109,7 @@ class Seat(IntEnum):
     LOCK = 2
     NUMBER = 3
     STEP = 4
-    """That of the range. It comes in the same cache line, with the bases and the scratch's size."""
+    """The step of the range. It shares a cache line with that, as do the next two words."""
     BASES = 5
     SCRATCH_BYTES = 6
     SIZE = 16

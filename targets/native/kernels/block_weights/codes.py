@@ -31,7 +31,7 @@ class Coding(NamedTuple):
     cpu: Cpu
     bits: int
     words: int
-    """In a row."""
+    """The words in a row."""
     block_words: int
     zero: int
     """The zero point, unless there is a table of them."""
@@ -105,7 +105,7 @@ class Coding(NamedTuple):
 
 
 def exponent_bits(code: Instructions) -> Value:
-    """Those of a float32, hidden from LLVM, which would else split each mask into two steps."""
+    """A float32's exponent bits. They are hidden from LLVM, which would split each mask in two."""
     place = code.stack("int32", 1)
     with code.at_entry():
         place.store(code.constant(0xFF << 23, "int32"))

@@ -15,8 +15,8 @@ def read_new_shape(plan: Plan, spec: Reshape, old: Shape, newshape: Tensor) -> l
     given = plan.copy(plan.reshape(newshape.cast("int64"), (rank,)))
     sizes = plan.allocate((rank,), "int64")
     entries, new = (kernel.address(each.load.buffer) for each in (given, sizes))
+    # The old dims. Those that are copied, merged or split become 1.
     left = kernel.stack("int64", len(old))
-    """The old dims. Those that are copied, merged or split become 1."""
     for axis, dim in enumerate(old[::-1] if spec.reverse else old):
         (left + axis).store(kernel.argument(dim))
     read, written, cursor, stated, free = map(kernel.variable, (0, 0, 0, 1, -1))

@@ -19,7 +19,7 @@ from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan
 
 _SUMS_BYTES = 12 << 10
-"""Those of a block's strip, which stay in the level 1 cache."""
+"""The bytes of the sums of a block's strip, which stay in the level 1 cache."""
 
 
 class ByteWeights(NamedTuple):
@@ -45,7 +45,7 @@ class Block:
     multiple = WORD
     """Rows are filled up to a multiple of so many bytes, which meet weights of 0."""
     fixed_rows = fixed_vectors = 0
-    """Those of a tile, unless the registers decide."""
+    """The size of a tile. With 0, the number of registers decides."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Block:
         self.tile_rows = self.fixed_rows or next(self.tile.across(self.outputs))[1].rows
         fitting = min(_SUMS_BYTES // (width * WORD), cpu.level2_bytes // 2 // depth)
         self.tiles = max(fitting // self.tile_rows, 2)
-        """So many are best, and there is room for twice as many."""
+        """The best number of tiles in a block; there is room for twice as many."""
         self.stride, self.rows = kernel.argument(self.depth), kernel.variable(0)
         self._steps, self._raised = map(kernel.argument, (ceildiv(depth, WORD), self.offset))
         self.sums = self._room(width * WORD).view("int32")
@@ -118,7 +118,7 @@ class Block:
                 place.store(place.load(count) + factors * (self.row_sums + at).load())
 
     def _clear(self) -> None:
-        """Before the windows are copied to `bytes`."""
+        """A subclass may prepare `bytes` before the windows are copied there."""
 
     def _prepare(self, rows: Pointer, flip: Int) -> None:
         """Make the left operand, from rows whose bytes have some bits to flip."""

@@ -5,7 +5,6 @@ that a word holds one channel of four pixels above one another. One instruction 
 of the window.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,7 +25,7 @@ from xrelay.targets.native.kernels.int8.strips import (
     strip_width,
 )
 from xrelay.targets.native.kernels.tasks import Share, ceildiv
-from xrelay.targets.native.kernels.windows.images import Sliding, piece_of
+from xrelay.targets.native.kernels.windows.images import Sliding, piece_of, shared_cells
 from xrelay.targets.native.llvm.code import Code
 from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.dots import Dot
@@ -38,11 +37,11 @@ from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Assignment
 
 NEIGHBOURS = 7
-"""Summed together, so that they share the loads of weights and words."""
+"""So many pixels are summed together, so that they share the loads of weights and words."""
 _MOST_PIXELS = 56
 _PIECE = 16
 _WORDS = 4096
-"""Those woven at a time, which stay in the level 1 cache."""
+"""So many words are woven at a time, and stay in the level 1 cache."""
 
 
 class Folder(NamedTuple):
@@ -190,9 +189,6 @@ def _fold(cpu: Cpu, dot: Dot, piece: int, stride: int, dilation: int) -> Code:
     sums, words, weights = (Pointer(each, "int32") for each in code.parameters[:3])
     count, channels, pitch, planes, plane, across = code.parameters[3:]
     lanes, strip = cpu.lanes, strip_width(cpu)
-    uses: dict[int, list[tuple[int, int]]] = {}
-    for neighbour, tap in itertools.product(range(NEIGHBOURS), range(piece)):
-        uses.setdefault(neighbour * stride + tap * dilation, []).append((neighbour, tap))
     with code.loop(0, channels, lanes) as channel, code.loop(0, count, NEIGHBOURS) as first:
         own = weights + channel * (planes * across + 1)
         totals = [code.variable(own.load(lanes)) for _ in range(NEIGHBOURS)]
@@ -200,7 +196,7 @@ def _fold(cpu: Cpu, dot: Dot, piece: int, stride: int, dilation: int) -> Code:
             row = own + (index * across + start + 1) * lanes
             factors = [(row + number * lanes).load(lanes) for number in range(piece)]
             cells = words + (index * plane + (first * stride + start * dilation) * pitch + channel)
-            for cell, meeting in sorted(uses.items()):
+            for cell, meeting in shared_cells(NEIGHBOURS, piece, stride, dilation).items():
                 values = (cells + cell * pitch).load(lanes)
                 for neighbour, tap in meeting:
                     total = totals[neighbour]

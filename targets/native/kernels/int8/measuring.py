@@ -34,9 +34,9 @@ from xrelay.targets.native.llvm.dots import paired_products
 from xrelay.targets.native.llvm.values import Pointer, Value
 
 ROWS = 6
-"""Those of a tile, which share their chains."""
+"""The rows of a tile, which share their chains."""
 VECTORS = 2
-"""Those across a tile. With more, LLVM spills its sums."""
+"""The vectors across a tile. With more, LLVM spills its sums."""
 _LANES = 8
 """Measuring has a tile's rows side by side, in the words of a vector."""
 RECORD = RUN * ROWS + _LANES

@@ -16,9 +16,8 @@ def saturated_bytes(numbers: Value, zero_point: Value, dtype: str, fits: bool) -
     """
     code, lanes = numbers.code, numbers.lanes
     numbers, zero_point = numbers if fits else numbers.at_most(_FAR), zero_point.cast("int16")
-    if not (
-        fits or code.cpu.is_x86
-    ):  # on x86, NaN and all that is out of range become the least int32
+    # On x86, NaN and all that is out of range become the least int32 anyway.
+    if not fits and not code.cpu.is_x86:
         numbers = (numbers > -_FAR).select(numbers, -_FAR)
     name = f"llvm.lrint.{code.constant(0, 'int32', lanes).suffix}.{numbers.suffix}"
     whole = code.call(name, numbers, dtype="int32", lanes=lanes)
@@ -41,16 +40,13 @@ def _packed(whole: Value, zero_point: Value, dtype: str) -> Value:
         whole.shuffle([min(start + lane, count - 1) for lane in range(lanes)])
         for start in range(0, count, lanes)
     ]
+    name = spelling.format("packssdw")
     halves = [
-        dots.instruction(spelling.format("packssdw"), "int16", pair[0], pair[-1]).intrinsic(
-            "sadd.sat", zero_point
-        )
+        dots.instruction(name, "int16", pair[0], pair[-1]).intrinsic("sadd.sat", zero_point)
         for pair in (vectors[:2], vectors[2:])
         if pair
     ]
     name = spelling.format("packsswb" if dtype == "int8" else "packuswb")
     words = dots.instruction(name, dtype, halves[0], halves[-1]).bitcast("int32")
-    words = words.shuffle(
-        [4 * piece + vector for vector in range(4) for piece in range(lanes // 4)]
-    )
-    return words.bitcast(dtype).shuffle(list(range(count)))
+    order = [4 * piece + vector for vector in range(4) for piece in range(lanes // 4)]
+    return words.shuffle(order).bitcast(dtype).shuffle(list(range(count)))

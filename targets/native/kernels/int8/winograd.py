@@ -45,10 +45,10 @@ _TAPS_TO_POINTS = np.array(
 """24 times the usual matrix, but for the last row, which would overflow and is halved."""
 _GRID = np.kron(_TAPS_TO_POINTS, _TAPS_TO_POINTS)
 _TILES = 4
-"""Those of a block of patches."""
+"""The tiles in a block of patches."""
 _FETCH_BYTES_PER_CYCLE = 5
 _SIDE_TIMES_CHANNELS = 56 * 64
-"""As in the layers of a ResNet."""
+"""An image of unknown size is taken to shrink as its channels grow, as in a ResNet."""
 
 
 def _patches(windows: Sequence[Window]) -> list[Window]:

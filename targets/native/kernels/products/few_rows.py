@@ -1,4 +1,4 @@
-"""For products with so few rows that the speed of memory is all that counts."""
+"""The micro-kernel for products with so few rows that the speed of memory is all that counts."""
 
 from functools import cache
 
@@ -18,11 +18,11 @@ FEW_ROWS = 3
 STREAMS = 4
 """A core reads several places at once faster than one, and faster than it can prefetch."""
 MOST_PANELS = 128
-"""In a task."""
+"""The most panels that one task takes."""
 PANEL_ROOM = 2 * MOST_TILE_ROWS + 1
 """The rows of sums that `streaming_kernel` needs for each panel. Odd, to spread over a cache."""
 _LEAST_BYTES = 16 << 10
-"""Of weights, to repay a task."""
+"""The bytes of weights that repay handing out a task."""
 _WORTH_NARROWING = 8 << 10
 
 

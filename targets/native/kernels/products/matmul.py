@@ -26,7 +26,7 @@ from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor
 
 _BLOCK_BYTES = 256 << 10
-"""Of the left operand, to stay in the level 2 cache while panels pass by."""
+"""So much of the left operand stays in the level 2 cache while panels pass by."""
 _LEAST_BLOCK = 64
 """Rows enough that fetching a panel is hidden behind its use. Packing one takes more."""
 MOST_ROWS = 256
@@ -165,9 +165,8 @@ class Product(Producer):
                 operands = kernel.element(left.load, position), stride, end_panel - first_panel
                 kernel.call(function, height, length, *operands, first_weight, all_sums)
 
-        room = tile.panel_room(
-            depth + 1
-        )  # the extra step keeps panels out of each other's cache sets
+        # The extra step keeps panels out of each other's cache sets.
+        room = tile.panel_room(depth + 1)
         own = kernel.scratch(self.dtype, 0 if packed else room * (blocks[3] if packs_rows else 1))
         spacing = kernel.argument(room) if packs_rows else 0
         if packs_rows:

@@ -30,7 +30,7 @@ from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
 _LEAST_ROWS = 12
-"""Of a block of the batch, to repay reading all the weights."""
+"""So many rows of the batch repay reading all the weights."""
 _LEAST_PART = 24_000
 """The multiply-adds of a round that repay waiting for another core."""
 _CACHED_WEIGHTS = 1 << 17

@@ -43,7 +43,7 @@ from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
 SPARSE_SPEED = 1.5
-"""In multiples of the direct kernel's."""
+"""How many times as fast as the direct kernel this one is."""
 _WORD = 64
 """The channels in one word of a mask."""
 _PIECE_BYTES = 28 << 10
@@ -61,7 +61,7 @@ _TASKS_PER_THREAD = 4
 _FEW_PIXELS = 8
 """These need too few of the weights to fetch them all."""
 _FINISHED = 4
-"""So many pixels at a time."""
+"""The epilogue finishes so many pixels at a time."""
 
 
 def sparse_convolution(

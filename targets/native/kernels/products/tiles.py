@@ -23,7 +23,7 @@ from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.shuffles import bfloat16_halves, transposed
 from xrelay.targets.native.llvm.values import Int, Pointer, Strided, Value
 from xrelay.targets.native.nodes import Buffer
-from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.plan import Plan, identity_of
 from xrelay.targets.native.run.memory import CACHE_LINE
 from xrelay.targets.native.tensors import Tensor
 
@@ -88,7 +88,7 @@ class RegisterTile:
 
     @property
     def step_bytes(self) -> int:
-        """Of a panel, for each step of its depth."""
+        """The bytes of a panel for each step of its depth."""
         return self.width * numpy_dtype(self.panel_dtype).itemsize
 
     def panels(self, columns: Dim) -> Dim:
@@ -187,7 +187,7 @@ class RegisterTile:
         return self.vectors & -2 if self.narrow == "bfloat16" else 0
 
     def put_in_order(self, sums: Sums) -> None:
-        """Once the last `step` is done."""
+        """After the last `step`, weave the sums of even and odd columns together again."""
         picks = [lane + at for lane in range(self.lanes) for at in (0, self.lanes)]
         for row in sums:
             for even, odd in zip(row[: self._paired : 2], row[1::2]):
@@ -253,7 +253,7 @@ class RegisterTile:
             panels[whole:, :, :rest] = matrix[:, cut:]
             panels[whole:, :, rest:] = 0
 
-        key = self.width, matrix.ctypes.data, matrix.shape, matrix.strides, matrix.dtype
+        key = self.width, identity_of(matrix)
         return plan.packed(key, self.panel_dtype, (whole + bool(rest)) * self.width * depth, pack)
 
     def pack(
@@ -361,7 +361,7 @@ def fetched_share(step_bytes: int, tiles: Value) -> Value:
 
 @contextmanager
 def row_tiles(
-    code: Code, top: Int, bottom: Int, height: int, together: Int = 1
+    code: Code, top: Value, bottom: Int, height: int, together: Int = 1
 ) -> Iterator[tuple[Value, Value, Value]]:
     """A loop over tiles of nearly equal height, so many `together`.
 

@@ -19,7 +19,7 @@ from xrelay.targets.native.kernel import AnyShapeKernel, Cursor, Kernel
 from xrelay.targets.native.kernels.reductions.sums import Fold, Totals
 from xrelay.targets.native.kernels.tasks import Share
 from xrelay.targets.native.llvm.values import Int, Pointer, Strided, Value
-from xrelay.targets.native.nodes import Apply, Buffer, Index, Load, Node
+from xrelay.targets.native.nodes import Buffer, Index, Load, Node
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Space, Tensor, dense_strides, inverse, typical
 
@@ -171,9 +171,8 @@ class Passes:
             saved = self._save(kernel, body, bodies[number + 1 :], lines, group.most, lanes)
             results = kernel.stack(body.dtype, group.most)
             with kernel.loop(0, group.rows) as offset:
-                sums = Totals(
-                    kernel, fold, kernel.constant(fold.identity, body.dtype, lanes), steps
-                )
+                identity = kernel.constant(fold.identity, body.dtype, lanes)
+                sums = Totals(kernel, fold, identity, steps)
                 (total,) = sums.running
                 for cursor in self._sweep(start_of_pass(body, offset), body, lanes):
                     value, mask = cursor.vector(body), cursor.mask
@@ -224,17 +223,16 @@ class Passes:
         axis = self.space.rank - 1
         if axis != self.outer or typical(self.space.shape[axis]) > _LONGEST_SAVED_ROW:
             return []
+
+        def cost(node: Node) -> int:
+            needed = nodes.walk((node,), rows.__contains__)
+            return sum(each.cost for each in needed if each not in rows)
+
         computed = set(nodes.walk((body,), rows.__contains__))
         return [
             node
             for node in nodes.outermost(later, lambda node: node in computed or node in rows)
-            if isinstance(node, Apply | Load)
-            and axis in node.axes
-            and node not in rows
-            and sum(
-                each.cost for each in nodes.walk((node,), rows.__contains__) if each not in rows
-            )
-            >= _WORTH_SAVING
+            if axis in node.axes and cost(node) >= _WORTH_SAVING
         ]
 
 
@@ -278,9 +276,8 @@ def _emit_across(plan: Plan, passes: Passes, spans_rows: bool) -> None:
         first = Cursor(kernel, [*position, *(0,) * (len(shape) - axis)])
         for start in first.sweep((), axis, shape[axis], lanes, span):
             for fold, body, read in passes.reductions:
-                sums = Totals(
-                    kernel, fold, kernel.constant(fold.identity, body.dtype, lanes), steps
-                )
+                identity = kernel.constant(fold.identity, body.dtype, lanes)
+                sums = Totals(kernel, fold, identity, steps)
                 (total,) = sums.running
                 for cursor in _inner_loops(start, shape, inner):
                     total.value = fold.combine(total.value, cursor.vector(body))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.ops.windows import Window
-from xrelay.targets.native.kernel import AnySizeKernel, Cursor
+from xrelay.targets.native.kernel import Cursor, SharedStrideKernel
 from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.reductions.sums import Fold, Totals
 from xrelay.targets.native.kernels.tasks import Share, ceildiv
@@ -26,6 +26,7 @@ from xrelay.targets.native.kernels.windows.images import (
     covered,
     piece_of,
     positions,
+    shared_cells,
 )
 from xrelay.targets.native.kernels.windows.plane_pools import PlanePool, suits_planes
 from xrelay.targets.native.llvm.code import Variable
@@ -103,12 +104,8 @@ class Channelwise(Sliding):
 
     @cached_property
     def _uses(self) -> dict[int, list[tuple[int, int]]]:
-        """For each distance along the row, the neighbours and taps that meet the pixel there."""
-        last, uses = self.windows[-1], {}
-        for neighbour, tap in itertools.product(range(self._neighbours), range(piece_of(last))):
-            cell = neighbour * last.stride + tap * last.dilation
-            uses.setdefault(cell, []).append((neighbour, tap))
-        return dict(sorted(uses.items()))
+        last = self.windows[-1]
+        return shared_cells(self._neighbours, piece_of(last), last.stride, last.dilation)
 
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
         image = Image.of(plan, self.data, self.windows, self.fold.identity)
@@ -119,7 +116,7 @@ class Channelwise(Sliding):
         pieces = taps // piece_of(self.windows[-1])
         terms = piece_of(self.windows[-1]) * self.group
 
-        kernel = AnySizeKernel(plan.cpu)
+        kernel = SharedStrideKernel(plan.cpu)
         lanes = kernel.width(channels, 2 if self._neighbours == _NEIGHBOURS[-1] else 1)
         table = kernel.scratch("int64", pieces * len(self._uses))
         identity = kernel.constant(self.fold.identity, self.dtype, lanes)

@@ -31,7 +31,7 @@ from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
-from xrelay.targets.native.plan import Plan, Producer
+from xrelay.targets.native.plan import Plan, Producer, identity_of
 from xrelay.targets.native.tensors import Assignment, Tensor
 
 _FEW_PIXELS, _LEAST_PIXELS, _MOST_PIXELS = 48, 64, 256
@@ -181,9 +181,8 @@ class _Block:
                     epilogue.prefetch(kernel, first, taken, column, tile.width)
                 functions = [kernel.argument(_micro_kernel(tile))]
                 if tile.needs_runs(taps * self.inputs):
-                    functions.insert(
-                        0, kernel.argument(_in_runs(tile.cpu, tile.width, tile.longest_run))
-                    )
+                    in_runs = _in_runs(tile.cpu, tile.width, tile.longest_run)
+                    functions.insert(0, kernel.argument(in_runs))
                 kernel.call(*functions, taken, *left, piece, out, done, *ahead)
                 with kernel.when(is_last):
                     epilogue.apply(kernel, first, taken, column, tile.width, (out, tile.width))
@@ -200,7 +199,7 @@ def packed_panels(plan: Plan, tile: RegisterTile, weights: Array) -> Buffer:
             panel[..., : outputs - start] = weights[..., start : start + tile.width]
             panel[..., outputs - start :] = 0
 
-    key = "convolution", tile, weights.ctypes.data, weights.shape, weights.strides, weights.dtype
+    key = "convolution", tile, identity_of(weights)
     return plan.packed(key, tile.dtype, math.prod(shape), pack)
 
 
@@ -211,9 +210,8 @@ def _micro_kernel(tile: RegisterTile) -> Code:
     Unless `done` is 0, it adds to the sums that are in `out`.
     """
     code = Code(tile.cpu, *_MULTIPLY_PARAMETERS)
-    count, table, idle, stride, taps, skip, depth, panel, out, done, ahead, ahead_bytes = (
-        code.parameters
-    )
+    count, table, idle, stride, taps, skip, depth = code.parameters[:7]
+    panel, out, done, ahead, ahead_bytes = code.parameters[7:]
     prefetch = None
     if tile.vectors > 1:  # a tile of one vector has no load to spare
         prefetch = tile.prefetcher(code, Pointer(ahead, "int8"), ahead_bytes)
@@ -237,38 +235,17 @@ def _micro_kernel(tile: RegisterTile) -> Code:
 def _in_runs(cpu: Cpu, width: int, longest: int) -> Code:
     """Takes a float32 micro-kernel and its arguments, and calls it for each run of the depth."""
     code = Code(cpu, "int64", *_MULTIPLY_PARAMETERS)
-    (
-        multiply,
-        count,
-        table,
-        idle,
-        stride,
-        taps,
-        skip,
-        depth,
-        panel,
-        out,
-        done,
-        ahead,
-        ahead_bytes,
-    ) = code.parameters
+    multiply, count, table, idle, stride, taps, skip, depth = code.parameters[:8]
+    panel, out, done, ahead, ahead_bytes = code.parameters[8:]
     sums = TileRuns(code, count, width, (Pointer(out, "float32"), width), done, taps * depth)
     together = (longest // depth.at_least(1)).at_least(1)
-    with (
-        _pieces(code, taps, depth, together, equal_run(depth, longest)) as (
-            tap,
-            number,
-            channel,
-            length,
-        ),
-        sums.adding() as adds,
-    ):
+    pieces = _pieces(code, taps, depth, together, equal_run(depth, longest))
+    with pieces as (tap, number, channel, length), sums.adding() as adds:
         k = tap * depth + channel
         left = Pointer(table, "int64") + tap, idle, stride, number, skip + channel, length
         following = Pointer(ahead, "int8") + k * ahead_bytes, ahead_bytes
-        code.call(
-            multiply, count, *left, Pointer(panel, "float32") + k * width, out, adds, *following
-        )
+        right = Pointer(panel, "float32") + k * width
+        code.call(multiply, count, *left, right, out, adds, *following)
     return code
 
 

@@ -25,8 +25,6 @@ from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.tensors import Assignment, Tensor, typical
 
-WHOLE_ROW = 1 << 40
-"""A width that takes in all the channels."""
 _LONGEST_PIECE = 9
 _FAR = 16
 
@@ -79,7 +77,7 @@ def share_inside(window: Window) -> float:
 
 
 def _is_below(cell: Value, size: Int) -> Value:
-    """And not negative."""
+    """Whether `0 <= cell < size`."""
     return cell.cast("uint64") < cell.code.unify(size)[0].cast("uint64")
 
 
@@ -124,6 +122,16 @@ def covered(
 def piece_of(window: Window) -> int:
     """How many neighbouring taps straight-line code handles at a time."""
     return max(n for n in range(1, _LONGEST_PIECE + 1) if window.kernel % n == 0)
+
+
+def shared_cells(
+    neighbours: int, taps: int, stride: int, dilation: int
+) -> dict[int, list[tuple[int, int]]]:
+    """For each distance along a row, in order, the neighbouring windows and taps that meet it."""
+    uses: dict[int, list[tuple[int, int]]] = {}
+    for neighbour, tap in itertools.product(range(neighbours), range(taps)):
+        uses.setdefault(neighbour * stride + tap * dilation, []).append((neighbour, tap))
+    return dict(sorted(uses.items()))
 
 
 class Sliding(Producer):

@@ -13,7 +13,7 @@ from functools import reduce
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.ops.windows import Window
-from xrelay.targets.native.kernel import AnySizeKernel, Cursor, Kernel
+from xrelay.targets.native.kernel import Cursor, Kernel, SharedStrideKernel
 from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.reductions.sums import Fold
 from xrelay.targets.native.kernels.tasks import Share
@@ -53,7 +53,7 @@ class PlanePool(Sliding):
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
         (*outer, height, width), last = self.shape, self.windows[-1]
         data, epilogue = plan.stored(self.data), Epilogue(plan, work, result, len(outer))
-        kernel, lanes = AnySizeKernel(plan.cpu), plan.cpu.lanes
+        kernel, lanes = SharedStrideKernel(plan.cpu), plan.cpu.lanes
         reach = (last.kernel - 1) * last.dilation + 1
         band = _BAND // (min(typical(width), _STRETCH) * last.stride + 2 * lanes)
         # One more line stays all padding, and stands in for the rows that are.

@@ -14,7 +14,7 @@ from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.tensors import Tensor
 
 _MOST_POINTS = 1 << 16
-"""Along one side of a bin."""
+"""The most points along one side of a bin."""
 _USUAL_COST = 40
 
 

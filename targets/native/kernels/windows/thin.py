@@ -15,12 +15,11 @@ from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.dialects.ops.windows import Window
-from xrelay.targets.native.kernel import AnySizeKernel, Kernel
+from xrelay.targets.native.kernel import Kernel, SharedStrideKernel
 from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.products.tiles import RegisterTile
 from xrelay.targets.native.kernels.tasks import Share, ceildiv
 from xrelay.targets.native.kernels.windows.images import (
-    WHOLE_ROW,
     Sliding,
     compute_pixel,
     lanes_inside,
@@ -35,7 +34,8 @@ from xrelay.targets.native.tensors import Assignment, Tensor, dense_strides, typ
 
 _MOST_WEIGHTS = 16 << 10
 _LEAST_PIXELS, _LEAST_ROW = 128, 24
-_COMPUTED_TILES = 2
+_ALL_TILES, _COMPUTED_TILES = 1 << 40, 2
+"""The tiles that are taken at a time: of data in memory, and of data that is computed."""
 _STRETCH = 120
 """The pixels of a row whose data is copied at a time. The height of every tile divides it."""
 
@@ -89,9 +89,7 @@ class _Thin(Sliding):
         depth = math.prod(self.weights.shape[:-1])
         steps, last = kernel.argument(depth), kernel.argument(max(outputs - lanes, 0))
         filled, zero = None if outputs >= lanes else outputs, kernel.constant(0, self.dtype, lanes)
-        table = (
-            None if offsets is None else Buffer("int64", depth, offsets.astype(np.int64).ravel())
-        )
+        table = None if offsets is None else Buffer("int64", depth, offsets.ravel())
         with kernel.loop(0, count, tile.rows) as at:
             numbers = [(at + row).at_most(count - 1) for row in range(tile.rows)]
             rows = [start + number * stride for number in numbers]
@@ -126,7 +124,7 @@ class _Thin(Sliding):
 
     @property
     def _cost(self) -> int:
-        """Of one pixel, in operations on elements."""
+        """The cost of one pixel, in operations on elements."""
         return self.weights.size // 4
 
     @property
@@ -143,10 +141,10 @@ class ThinPointwise(_Thin):
         data, _ = self.data.coalesce(self.data.rank - 1)
         if data.is_view:
             data = plan.with_unit_stride(plan.reshape(data, (pixels, inputs)))
-        epilogue, kernel = Epilogue(plan, work, result), AnySizeKernel(plan.cpu)
+        epilogue, kernel = Epilogue(plan, work, result), SharedStrideKernel(plan.cpu)
         tile_rows = _tile(plan.cpu, self.weights.shape[-1]).rows
         share = Share(plan, kernel, (dims.ceildiv(pixels, tile_rows),), 1, self._cost * tile_rows)
-        with share.groups(WHOLE_ROW if data.is_view else _COMPUTED_TILES) as (first, tiles, _):
+        with share.groups(_ALL_TILES if data.is_view else _COMPUTED_TILES) as (first, tiles, _):
             top = first * tile_rows
             stride = kernel.argument(data.strides[0] if data.is_view else inputs)
             count = (kernel.argument(pixels) - top).at_most(tiles * tile_rows)

@@ -44,7 +44,7 @@ from xrelay.targets.native.llvm.cpu import Cpu
 from xrelay.targets.native.llvm.values import Int, Pointer, Value
 from xrelay.targets.native.nodes import Buffer
 from xrelay.targets.native.numbers import Count, Number
-from xrelay.targets.native.plan import Plan
+from xrelay.targets.native.plan import Plan, identity_of
 from xrelay.targets.native.tensors import Assignment, Tensor, dense_strides, typical
 
 _MOST_SHARED = 32
@@ -169,7 +169,7 @@ class Winograd(Sliding):
 
     @property
     def _outputs(self) -> int:
-        """Of one group."""
+        """The outputs of one group."""
         return self.weights.shape[-1] // self.groups
 
     def emit(self, plan: Plan, work: Assignment, result: Buffer) -> None:
@@ -339,7 +339,7 @@ class Winograd(Sliding):
                 [channel_factors(each) for each in np.split(weights, self.groups, -1)]
             )
 
-        key = "winograd factors", self.groups, weights.ctypes.data, weights.shape, weights.strides
+        key = "winograd factors", self.groups, identity_of(weights)
         return plan.packed(key, self.dtype, 4 * self.groups * weights.shape[2], pack)
 
     def _packed(self, plan: Plan, tile: RegisterTile) -> Buffer:
@@ -366,12 +366,5 @@ class Winograd(Sliding):
                 with np.errstate(all="ignore"):
                     np.matmul(matrix, source.swapaxes(0, 1), out=target.swapaxes(0, 1))
 
-        key = (
-            "winograd",
-            self.patch,
-            self.groups,
-            weights.ctypes.data,
-            weights.shape,
-            weights.strides,
-        )
+        key = "winograd", self.patch, self.groups, identity_of(weights)
         return plan.packed(key, self.dtype, len(parts) * len(matrix) * inputs * tile.width, pack)
