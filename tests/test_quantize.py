@@ -342,3 +342,19 @@ def test_the_command_takes_files_and_folders(tmp_path, capsys):
     assert (
         decibels(convnet(), on_onnxruntime(tmp_path / "int8.onnx", {"x": data}), {"x": data}) > 30
     )
+
+
+@pytest.mark.parametrize("channels", [4, 6])
+def test_a_transposed_convolution_has_a_scale_for_each_output(channels):
+    text = """(float[1, 4, 5, 5] x) => (float[1, 2, 10, 10] y) {
+        up = ConvTranspose <strides = [2, 2]> (x, w1, b)
+        a = Relu(up)
+        y = Conv(a, w2)
+    }"""
+    module = xrelay.load(model(text, w1=(4, channels, 2, 2), b=(channels,), w2=(2, channels, 1, 1)))
+    data = samples(1, 4, 5, 5)
+    exact = xrelay.interpret(module, **data[0])
+    xrelay.quantize(module, data)
+    (up,) = ops(module, "nn.conv2d_transpose")
+    assert quantization_of(up.operands[1]).axis == 1
+    assert abs(xrelay.interpret(module, **data[0]) - exact).max() < 0.05

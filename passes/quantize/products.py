@@ -172,4 +172,6 @@ def _product_of(op: TensorOp) -> Product | None:
     if isinstance(spec, TransposedConvolution) and spec.groups > 1:
         return None
     of_data, of_weight, of_result = spec.permutations()
+    if isinstance(spec, TransposedConvolution):  # its weight has the inputs first
+        of_weight = (of_weight[1], of_weight[0], *of_weight[2:])
     return Product(op, of_weight, of_data[1], of_result[1], spec.groups)
