@@ -233,3 +233,18 @@ def test_reflections_and_backward_slices_of_a_short_axis(length):
 
     module = relay.trace(program, x=relay.tensor(("n",)), end=relay.tensor((1,), "int64"))
     check_export(module, [np.arange(length, dtype=np.float32), np.array([2**63 - 1])])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: relay.nn.avg_pool2d(x, pool_size=2, padding=1, layout="NHWC"),
+        lambda x: relay.nn.avg_pool2d(x, pool_size=2, auto_pad="same_lower", layout="CNWH"),
+        lambda x: relay.nn.conv2d(x, x, padding=1, data_layout="NHWC", kernel_layout="OHWI"),
+        lambda x: relay.sum(relay.transpose(relay.transpose(x, (1, 0, 2, 3))), axis=1),
+        lambda x: x + relay.arange(2, 12, 2.5, dtype="int32"),
+    ],
+)
+def test_integers_that_are_padded_after_a_transpose_or_counted_by_a_float(program):
+    x = np.arange(96, dtype=np.int32).reshape(3, 2, 4, 4)
+    check_export(relay.trace(program, x=relay.tensor(x.shape, x.dtype)), [x])

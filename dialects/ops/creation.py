@@ -103,7 +103,10 @@ class Full(OpDef, name="full", fusion=Fusion.ELEMENTWISE):
 
 
 class Arange(OpDef, name="arange", fusion=Fusion.INJECTIVE):
-    """`start + i * step`, up to but not including `stop`."""
+    """`start + i * step`, up to but not including `stop`.
+
+    For an integer dtype, `start` and `step` are truncated once the length is worked out.
+    """
 
     operands = ()
     examples = (

@@ -131,6 +131,7 @@ class DequantizePacked(OpDef, name="qnn.dequantize_packed"):
     examples = (
         Example("u8[36]", format="gguf:q4_0", shape=(2, 32), result="f32[2, 32]"),
         Example("u8[35]", format="gguf:q4_0", shape=(2, 32), error="the bytes fill the shape"),
+        Example("u8[18]", format="gguf:q4_0", shape=32, out_dtype="int8", error="to .int8"),
         Example("u8[50]", format="gguf:iq1_s", shape=(256,), error="not supported"),
     )
     format: str
@@ -140,6 +141,8 @@ class DequantizePacked(OpDef, name="qnn.dequantize_packed"):
     def infer(self, rules: ShapeRules, data: TensorType) -> TensorType:
         if self.format not in FORMATS:
             raise Error(f"the format '{self.format}' is not supported; {', '.join(FORMATS)} are")
+        if self.out_dtype and self.out_dtype not in FLOAT:
+            raise Error(f"cannot dequantise to '{self.out_dtype}'")
         elements, fields, _ = FORMATS[self.format]
         require_sizes(rules, self.shape)
         blocks = rules.divide(math.prod(self.shape[-1:]), elements, "a row is whole blocks")

@@ -180,11 +180,14 @@ class Site:
         return self.op("Range", 0, length if isinstance(length, Tensor) else self.scalar(length), 1)
 
     def pad(self, data: Tensor, widths: Sequence[tuple[Dim, Dim]], value: Any = None) -> Tensor:
-        """Pad, or crop, the last axes."""
+        """Pad, or crop, each axis after the first two.
+
+        All axes are listed, since onnxruntime misreads `axes` when it moves a transpose across.
+        """
         if not any(map(any, widths)):
             return data
-        pads = self.vector(dim for side in zip(*widths) for dim in side)
-        return self.op("Pad", data, pads, value, list(range(-len(widths), 0)))
+        pads = self.vector(dim for side in zip(*widths) for dim in (0, 0, *side))
+        return self.op("Pad", data, pads, value)
 
     def slice(self, data: Tensor, axis: int, start: Dim, stop: Dim) -> Tensor:
         return self.op("Slice", data, self.vector([start]), self.vector([stop]), [axis], [1])

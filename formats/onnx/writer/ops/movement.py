@@ -191,4 +191,5 @@ def arange(site: Site, spec: creation.Arange) -> Tensor:
     (length,) = site.result.shape
     count = length if isinstance(length, int) else site.op("Ceil", (stop - start) / step)
     positions = site.arange(count if isinstance(count, int) else count.cast("int64"))
-    return start + positions.cast("float64") * step
+    wide = "float64" if site.result.dtype in FLOAT else "int64"
+    return start.cast(wide) + positions.cast(wide) * step.cast(wide)
