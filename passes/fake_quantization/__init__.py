@@ -46,7 +46,7 @@ class FakeQuantizationToInteger(RelayPass):
         offer.forget()
         drive([constants.folding_rules(offer)], module)
         Recognize(ops=("nn.hard_swish",)).run(module)
-        rules = RuleSet((*products.RULES, *requantizing.rules(optional), *selecting.RULES))
+        rules = RuleSet((*products.RULES, requantizing.rules(optional), *selecting.RULES))
         while drive([rules], module):
             remove_dead_code(module)  # which may leave a value with one reader
         merge_subexpressions(module)

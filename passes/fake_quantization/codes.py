@@ -12,6 +12,8 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.qnn_arithmetic import CODES, Requantize
 from xrelay.dialects.ops.quantization import Dequantize
+from xrelay.passes import quantized_ops
+from xrelay.passes.neighbours import producer
 
 
 class Codes(NamedTuple):
@@ -32,9 +34,8 @@ def plain_parameters(op: TensorOp) -> Quantization | None:
 
 def codes_of(value: SSAValue) -> Codes | None:
     """What a float is dequantised from."""
-    op = value.owner
-    how = plain_parameters(op) if isinstance(op, TensorOp) and op.name == DEQUANTIZE else None
-    return Codes(op.inputs[0], how) if how and isinstance(op, TensorOp) else None
+    op = producer(value, Dequantize)
+    return Codes(op.inputs[0], how) if op and (how := plain_parameters(op)) else None
 
 
 def per_tensor_codes(*values: SSAValue) -> list[Codes]:
@@ -46,12 +47,8 @@ def per_tensor_codes(*values: SSAValue) -> list[Codes]:
 
 
 def parameters(builder: Builder, how: Quantization) -> tuple[SSAValue, SSAValue]:
-    """The float32 scale and the int32 zero point, which is a scalar if it does not vary."""
-    zero_point = how.zero_point.astype(np.int32)
-    is_shared = (zero_point == zero_point.flat[0]).all()
-    return builder.constant(how.scale), builder.constant(
-        zero_point.flat[0] if is_shared else zero_point, "int32"
-    )
+    """The float32 scale and the int32 zero point."""
+    return quantized_ops.parameters(builder, how, "int32")
 
 
 def centered(scale: Array, axis: int | None = None) -> Quantization:
@@ -61,8 +58,7 @@ def centered(scale: Array, axis: int | None = None) -> Quantization:
 
 
 def dequantized(builder: Builder, value: SSAValue, how: Quantization) -> SSAValue:
-    spec = Dequantize(axis=-1 if how.axis is None else how.axis)
-    return builder.emit(spec, value, *parameters(builder, how))
+    return quantized_ops.dequantize(builder, value, how, "int32")
 
 
 def requantized(

@@ -35,6 +35,7 @@ from xrelay.passes.fake_quantization.codes import (
     plain_parameters,
     requantized,
 )
+from xrelay.passes.neighbours import sole_producer
 from xrelay.passes.rewriting import Replacement, Rule, rule
 
 _COARSE = QnnSoftmax, QnnAvgPool2d
@@ -44,7 +45,7 @@ _FINER = 64
 _MOST_TERMS = (1 << 31) // (255 * _FINER)
 
 
-def rules(optional: Collection[type[OpDef]]) -> list[Rule]:
+def rules(optional: Collection[type[OpDef]]) -> Rule:
     kinds = (each for each in all_definitions().values() if issubclass(each, OnIntegers))
     twins = {x.plain: x for x in kinds if x not in _COARSE or x.plain in optional}
 
@@ -55,9 +56,7 @@ def rules(optional: Collection[type[OpDef]]) -> list[Rule]:
             return None
         if (same := codes_of(real)) is not None:
             return requantized(builder, *same, how)
-        if not isinstance(source := real.owner, TensorOp) or source.runtime_operands:
-            return None
-        if not real.has_one_use():
+        if not (source := sole_producer(real)) or source.runtime_operands:
             return None
         twin = twins.get(source.definition)
         if not (codes := per_tensor_codes(*source.inputs)):
@@ -73,7 +72,7 @@ def rules(optional: Collection[type[OpDef]]) -> list[Rule]:
             return requantized(builder, means, fine, how)
         return None
 
-    return [use_integer_op]
+    return use_integer_op
 
 
 def _binary(

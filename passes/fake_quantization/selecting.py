@@ -5,6 +5,7 @@ from xdsl.ir import SSAValue
 
 from xrelay.analysis.quantized import Quantization, comes_from_integers, may_select
 from xrelay.dialects.builder.graph import Builder
+from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.tensor_op import TensorOp
@@ -20,24 +21,26 @@ from xrelay.passes.fake_quantization.codes import (
     per_tensor_codes,
     plain_parameters,
 )
-from xrelay.passes.legalize.units.building import rebuilt
 from xrelay.passes.legalize.units.pairs import clip_limits, ordered_operands, stays_on_grid
+from xrelay.passes.neighbours import producer, sole_producer
+from xrelay.passes.quantized_ops import rebuilt
 from xrelay.passes.rewriting import Replacement, rule
 
 
 def _on_integers(
-    builder: Builder, op: TensorOp, integers: dict[SSAValue, SSAValue], how: Quantization
+    builder: Builder,
+    op: TensorOp,
+    integers: dict[SSAValue, SSAValue],
+    how: Quantization,
+    spec: OpDef,
 ) -> list[SSAValue] | None:
-    """The op on these integers, with the numbers that it brings quantised too."""
+    """The op on these integers, with the numbers that it brings quantised by `spec` too."""
     first = integers[op.inputs[0]]
 
     def rounded(numbers: Array) -> Array:
-        spec = Quantize(out_dtype=how.dtype)
         return spec.compute(numbers.astype(np.float32), how.scale, how.zero_point)
 
     if isinstance(op.spec, Clip | Relu):
-        if op.runtime_operands:
-            return None
         low, high = rounded(np.array(clip_limits(op))).tolist()
         return [builder.emit(Clip(a_min=low, a_max=high), first)]
     if isinstance(op.spec, Pad):
@@ -58,32 +61,30 @@ def dequantize_later(op: TensorOp, builder: Builder) -> Replacement:
     how = codes[0].how
     if any(each.how != how for each in codes) or not stays_on_grid(op, how):
         return None
-    results = _on_integers(builder, op, {x: each.value for x, each in zip(operands, codes)}, how)
+    integers = {x: each.value for x, each in zip(operands, codes)}
+    results = _on_integers(builder, op, integers, how, Quantize(out_dtype=how.dtype))
     return results and [dequantized(builder, each, how) for each in results]
 
 
 @rule(Quantize)
 def quantize_earlier(op: TensorOp, builder: Builder) -> Replacement:
     real, how = op.inputs[0], plain_parameters(op)
-    if not isinstance(source := real.owner, TensorOp) or how is None or how.axis is not None:
+    if not (source := sole_producer(real)) or how is None or how.axis is not None:
         return None
     if not (operands := ordered_operands(source)) or len(source.results) > 1:
         return None
-    if how.dtype == "int32" or not real.has_one_use() or not comes_from_integers(real):
+    if how.dtype == "int32" or not comes_from_integers(real):
         return None
     integers = {each: builder.emit(op.spec, each, *op.inputs[1:]) for each in operands}
-    return _on_integers(builder, source, integers, how)
+    return _on_integers(builder, source, integers, how, op.spec)
 
 
 @rule(Quantize)
 def compare_integers(op: TensorOp, builder: Builder) -> Replacement:
     """q(maximum(a, b)) = maximum(q(a), q(b)), since rounding keeps the order."""
     real, how = op.inputs[0], plain_parameters(op)
-    if how is None or how.axis is not None or not isinstance(source := real.owner, TensorOp):
-        return None
-    if source.definition not in (Maximum, Minimum) or not real.has_one_use():
-        return None
-    if not comes_from_integers(real):
+    source = sole_producer(real, Maximum, Minimum)
+    if not source or how is None or how.axis is not None or not comes_from_integers(real):
         return None
 
     def integers(value: SSAValue) -> SSAValue:
@@ -97,10 +98,8 @@ def compare_integers(op: TensorOp, builder: Builder) -> Replacement:
 @rule(Quantize)
 def clip_each_channel(op: TensorOp, builder: Builder) -> Replacement:
     """With a scale for each channel, the integers have limits for each channel."""
-    source, how = op.inputs[0].owner, plain_parameters(op)
-    if how is None or how.axis is None or not isinstance(source, TensorOp):
-        return None
-    if not isinstance(source.spec, Clip | Relu) or source.runtime_operands:
+    source, how = producer(op.inputs[0], Clip, Relu), plain_parameters(op)
+    if not source or how is None or how.axis is None:
         return None
     if how.dtype == "int32" or not (codes := codes_of(source.inputs[0])) or codes.how != how:
         return None

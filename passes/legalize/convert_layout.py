@@ -17,7 +17,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from xrelay.analysis.quantized import parameters_of, unit_of
+from xrelay.analysis.quantized import unit_of
 from xrelay.backend.target import Target
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import Fusion
@@ -43,6 +43,7 @@ from xrelay.passes.legalize.view_builder import ViewBuilder
 from xrelay.passes.legalize.views import View
 from xrelay.passes.partition.placement import TARGET
 from xrelay.passes.per_function import rewrite_functions
+from xrelay.passes.quantized_ops import restored_bytes
 from xrelay.passes.rewriting import RelayPass
 from xrelay.passes.simplify.dead_code import remove_dead_code
 
@@ -225,16 +226,11 @@ class _Conversion:
 
     def _drop_requantize(self, op: TensorOp) -> bool:
         """Bytes that are dequantised, moved and quantised alike are only moved."""
-        if op.definition is not Quantize:
+        view = self.values.view_of(op.inputs[0])
+        codes = restored_bytes(op, view.source)
+        if codes is None or not self.values.dequantize_of(view.source):
             return False
-        view, numbers = self.values.view_of(op.inputs[0]), parameters_of(op)
-        source = self.values.dequantize_of(view.source)
-        if not source or not numbers or numbers.axis is not None or "int8" not in numbers.dtype:
-            return False
-        is_exact = tensor_type(view.source).dtype == "float32" and 1e-30 < numbers.scale < 1e30
-        if not is_exact or op.spec_as(Quantize).precision or parameters_of(source) != numbers:
-            return False
-        self._stand_for(op.results[0], view._replace(source=source.inputs[0]))
+        self._stand_for(op.results[0], view._replace(source=codes))
         return True
 
     def _absorb(self, op: TensorOp) -> bool:

@@ -1,7 +1,6 @@
 """Builds a spelling in front of an op, on trial. What can be done to weights is done at once."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from types import TracebackType
 from typing import Self
 
 import numpy as np
@@ -19,7 +18,9 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType, tensor_type
 from xrelay.dialects.ops.elementwise import Negative
 from xrelay.dialects.ops.movement import Transpose
+from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.dialects.ops.reshape import Reshaping
+from xrelay.passes.neighbours import producer
 from xrelay.passes.simplify.constants import fold_constants
 
 
@@ -37,7 +38,7 @@ class Draft:
         builder.before, builder.on_insert = self.op, self.built.append
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.builder.before, self.builder.on_insert = self._outer
         if not self.kept:
             self.discard()
@@ -78,8 +79,7 @@ class Draft:
 
 def on_integers(relay: Ops, spec: OpDef, term: Term) -> Term | None:
     """Move or negate a dequantised value by doing so to its integers, if that is exact."""
-    source = term.value.owner
-    if not isinstance(source, TensorOp) or source.name != DEQUANTIZE:
+    if not (source := producer(term.value, Dequantize)):
         return None
     (data, scale, zero_point), found = map(relay.term, source.inputs), parameters_of(source)
     if found is None or found.block_size:

@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from xrelay.analysis.quantized import DEQUANTIZE, QUANTIZE, parameters_of
+from xrelay.analysis.quantized import DEQUANTIZE, parameters_of
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array, extremes, numpy_dtype
@@ -26,6 +26,7 @@ from xrelay.passes.legalize.replacing import Replacer
 from xrelay.passes.legalize.respelling import matched_ops, ops_of_kinds
 from xrelay.passes.legalize.search import Search, Values
 from xrelay.passes.legalize.twins.windows import spatial_axes
+from xrelay.passes.quantized_ops import restored_bytes
 
 
 def fold_padding(module: ModuleOp, offer: Offer) -> bool:
@@ -87,20 +88,11 @@ def _fold(op: TensorOp, path: list[TensorOp], draft: Draft) -> Values | None:
             if not parameters[0] > 0:
                 return None
         builder.location = step.location
-        data = _undone(step, data) or builder.emit(step.spec, data, *step.inputs[1:])
+        data = restored_bytes(step, data) or builder.emit(step.spec, data, *step.inputs[1:])
     builder.location = op.location
     folded = _with_padding(op.spec, widths, fill, least, tensor_type(data).shape)
     values = None if folded is None else builder.emit_all(folded, data, *op.inputs[1:])
     return values if values and tuple(each.type for each in values) == op.result_types else None
-
-
-def _undone(step: TensorOp, data: SSAValue) -> SSAValue | None:
-    """The integers that the step would give back, if it quantises what was just dequantised."""
-    source, found = data.owner, parameters_of(step)
-    if step.name != QUANTIZE or not isinstance(source, TensorOp) or source.name != DEQUANTIZE:
-        return None
-    is_exact = found and found.dtype in ("int8", "uint8") and tensor_type(data).dtype == "float32"
-    return source.inputs[0] if is_exact and found == parameters_of(source) else None
 
 
 def _least(value: SSAValue) -> Array:

@@ -18,7 +18,6 @@ from xrelay.dialects.definition import OpDef
 from xrelay.dialects.functions import enclosing_function
 from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ir.xdsl_internals import users_of
 from xrelay.dialects.ops.convolution import Convolution
 from xrelay.dialects.ops.elementwise import Add, Clip, Relu
 from xrelay.dialects.ops.movement import Transpose
@@ -32,6 +31,7 @@ from xrelay.passes.legalize.search import MOST_TWINS, Search, Values
 from xrelay.passes.legalize.twins import relatives_of
 from xrelay.passes.legalize.twins.arithmetic import bias_axis
 from xrelay.passes.legalize.twins.spelling import is_weight
+from xrelay.passes.neighbours import producer, readers_of
 
 
 class Replacer:
@@ -115,7 +115,7 @@ class Replacer:
             return False  # the values between the parts would have no quantisation
         if self._hoped:
             return not names.isdisjoint(self._hoped)
-        readers = (reader for result in draft.op.results for reader in users_of(result))
+        readers = readers_of(draft.op)
         # An op that does nothing goes, if it stands in the way of one that the target takes.
         return bool(names) or any(isinstance(x, TensorOp) and self._offer.takes(x) for x in readers)
 
@@ -146,9 +146,8 @@ class Replacer:
 
     def _reshaped(self, value: SSAValue) -> SSAValue | None:
         """The operand of the new reshape that gives the value."""
-        op = value.owner
-        is_ours = isinstance(op, TensorOp) and op in self._made and isinstance(op.spec, Reshape)
-        return op.operands[0] if is_ours else None  # type: ignore[union-attr]
+        op = producer(value, Reshape)
+        return op.operands[0] if op and op in self._made else None
 
     def _sink_reshape(self, value: SSAValue, in_unit: bool) -> Values | None:
         """Move a new reshape behind its one reader, if that only finishes the op before it."""

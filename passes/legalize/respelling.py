@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +13,7 @@ from xrelay.backend.target import Target
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.functions import open_blocks
 from xrelay.dialects.ir.tensor_op import TensorOp
+from xrelay.dialects.ir.xdsl_internals import all_ops, cloned
 from xrelay.dialects.ops.quantization import Scaled
 from xrelay.passes.legalize.offer import Offer, names_in
 from xrelay.passes.legalize.replacing import Replacer
@@ -61,14 +62,16 @@ def _rounds(kinds: set[type[OpDef]], names: frozenset[str]) -> Iterator[set[type
 
 
 def _fit(module: ModuleOp, offer: Offer, names: frozenset[str], kinds: set[type[OpDef]]) -> bool:
-    real = Replacer(offer, names)
-    ops = [op for op in ops_of_kinds(module, kinds) if real.can_respell(op) and offer.is_open(op)]
-    matched = matched_ops(module, offer.target) if ops else ()
-    ops = [op for op in ops if op not in matched]
-    if not ops:
+    real, ops = Replacer(offer, names), ops_of_kinds(module, kinds)
+    matches = cache(partial(matched_ops, module, offer.target))
+
+    def is_free(op: TensorOp) -> bool:
+        return offer.is_open(op) and op not in matches()
+
+    if not any(real.can_respell(op) and is_free(op) for op in ops):
         return False
-    copy = module.clone()
-    copies: dict[Operation, Any] = dict(zip(module.walk(), copy.walk()))
+    ops, copy = list(filter(is_free, ops)), cloned(module)
+    copies: dict[Operation, Any] = dict(zip(all_ops(module.body), all_ops(copy.body)))
     closed = {copied for op, copied in copies.items() if op in offer.closed}
     trial = Replacer(Offer(copy, offer.target, offer.earlier, closed), names)
     spellings = [trial.respell(copies[op]) for op in ops]

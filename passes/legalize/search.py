@@ -22,6 +22,7 @@ from xrelay.dialects.ops.qnn_arithmetic import Requantize
 from xrelay.passes.legalize.drafting import Draft, erase, is_quantized_weight, is_unread
 from xrelay.passes.legalize.twins import twins_of
 from xrelay.passes.legalize.twins.spelling import Spell
+from xrelay.passes.neighbours import readers_of
 
 MOST_TWINS = 3
 """How many twins of twins are tried. Decompositions do not count, since they end."""
@@ -58,8 +59,9 @@ class Search:
             return None
         if all(isinstance(value.owner, ConstantOp) for value in op.inputs):
             return None  # it is for `simplify` to fold
-        readers = [use.operation for result in op.results for use in result.uses]
-        exact = any(isinstance(r, TensorOp) and isinstance(r.spec, _STEPPED) for r in readers)
+        exact = any(
+            isinstance(x, TensorOp) and isinstance(x.spec, _STEPPED) for x in readers_of(op)
+        )
         for twins in range(1, MOST_TWINS + 1):
             if (values := self._spell(op, builder, twins, exact)) is not None:
                 return values

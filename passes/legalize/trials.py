@@ -2,10 +2,11 @@
 
 Only partitioning shows which those are: a pattern may not match, and a region may be given up. So
 the steps run on a copy first, which is then partitioned. An op that was changed in vain is closed,
-and the trial is repeated. A new op is traced to the op that it stands for by its location.
+and the trial is repeated. Once none was, the module takes over the code of the copy. A new op is
+traced to the op that it stands for by its location.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,14 +14,15 @@ from xdsl.ir import Operation
 
 from xrelay.analysis.outlined import tensor_ops
 from xrelay.backend.target import Target
-from xrelay.dialects.functions import open_blocks
+from xrelay.dialects.functions import find_function, functions, name_of, open_blocks
 from xrelay.dialects.graphs import postorder
 from xrelay.dialects.ir.tensor_op import TensorOp
-from xrelay.dialects.ir.xdsl_internals import ops_of, users_of
+from xrelay.dialects.ir.xdsl_internals import cloned, ops_of
 from xrelay.dialects.ops.elementwise import BitwiseXor, Cast
 from xrelay.dialects.ops.movement import Transpose
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
 from xrelay.passes.legalize.offer import Offer
+from xrelay.passes.neighbours import neighbours_of
 from xrelay.passes.partition import placement
 from xrelay.passes.partition.annotate_target import AnnotateTarget
 from xrelay.passes.partition.base import Notes
@@ -51,39 +53,35 @@ class _Tripwire:
         raise _AskedError
 
 
-class _Labels:
-    """Gives each op a location that is equal to its old one, but can be told from all others."""
-
-    def __init__(self, ops: Iterable[TensorOp]) -> None:
-        self._ops: dict[int, TensorOp] = {}
-        self._kept = []  # so that no id is used again
-        for op in ops:
-            op.location = copy(op.location)
-            self._ops[id(op.location)] = op
-            self._kept.append(op.location)
-
-    def find(self, op: Operation) -> TensorOp | None:
-        """The op that was given the location which this one has."""
-        return self._ops.get(id(op.location))
-
-
 class _Copy:
-    """A copy of a module, in which each tensor op has a location of its own."""
+    """A copy of a module. No two of its tensor ops share one location object."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self.module = module.clone()
+        self.module = cloned(module)
         self.of = dict(zip(_open_ops(module), _open_ops(self.module)))
-        self._labels = _Labels(self.of.values())
         self._originals = {copied: op for op, copied in self.of.items()}
+        self._locations = [copy(op.location) for op in self.of]  # held, so that no id is used again
+        self._by_location = dict(zip(map(id, self._locations), self.of))
+        for copied, location in zip(self._originals, self._locations):
+            copied.location = location
 
     def origin(self, op: Operation) -> TensorOp | None:
         """The op of the original module that one of the copy is, or stands for."""
-        copied = self._labels.find(op)
-        return None if copied is None else self._originals[copied]
+        return self._by_location.get(id(op.location))
 
     def is_new(self, op: TensorOp) -> bool:
         old = self._originals.get(op)
         return old is None or (old.properties, old.result_types) != (op.properties, op.result_types)
+
+    def move_into(self, module: ModuleOp) -> None:
+        """Give each function of the original module the body that it has in the copy."""
+        for function in functions(module):
+            if (copied := find_function(self.module, name_of(function))) is None:
+                module.body.block.erase_op(function)
+                continue
+            for block in list(function.body.blocks):
+                function.body.erase_block(block, safe_erase=False)
+            copied.body.move_blocks(function.body)
 
 
 def legalize(
@@ -95,16 +93,17 @@ def legalize(
         return False
     closed: set[TensorOp] = set()
     if earlier:
-        trial = _Copy(module)
-        placed = _placed(trial.module, earlier, Notes())
-        closed = {op for op, copied in trial.of.items() if copied in placed}
+        closed, _ = _partitioned(module, earlier)
     for _ in range(MOST_TRIALS):
         trial = _Copy(module)
         if not _run(steps, Offer(trial.module, target, closed={trial.of[op] for op in closed})):
             return False
         in_vain = _changed_in_vain(trial, targets, given_up) - closed
         if not in_vain:
-            break
+            trial.move_into(module)
+            for op, refuser in list(given_up):
+                given_up[trial.of.get(op, op), refuser] = given_up.pop((op, refuser))
+            return True
         closed |= in_vain
     return _run(steps, Offer(module, target, closed=closed))
 
@@ -133,13 +132,10 @@ def _changed_in_vain(trial: _Copy, targets: Sequence[Target], given_up: GivenUp)
             parts.setdefault(origin, []).append(op)
     new = {op for ops in parts.values() for op in ops if trial.is_new(op)}
     working = {op for op in new if not (op.definition.moves_data or _is_at_edge(op))}
-    origins: dict[Operation, TensorOp] = {op: key for key, ops in parts.items() for op in ops}
-    notes = Notes()
-    placed = _placed(trial.module, targets, notes)
-    for op in notes.surveys[len(targets) - 1].annotated:
-        reason = placement.refusals(op).get(targets[-1].name)
-        if reason and op in origins and not _is_at_edge(origins[op]):
-            given_up[origins[op], targets[-1]] = reason
+    placed, reasons = _partitioned(trial.module, targets)
+    for op, reason in reasons.items():
+        if (origin := trial.origin(op)) and not _is_at_edge(origin):
+            given_up[origin, targets[-1]] = reason
     if not placed:
         return set(trial.of)
     left_out = {origin for origin, ops in parts.items() if placed.isdisjoint(ops)}
@@ -162,19 +158,25 @@ def _is_at_edge(op: TensorOp) -> bool:
 
 
 def _beside(op: Operation) -> list[TensorOp]:
-    readers = (reader for result in op.results for reader in users_of(result))
-    others = (*(value.owner for value in op.operands), *readers)
-    return [other for other in others if isinstance(other, TensorOp)]
+    return [other for other in neighbours_of(op) if isinstance(other, TensorOp)]
 
 
-def _placed(module: ModuleOp, targets: Sequence[Target], notes: Notes) -> set[TensorOp]:
-    """The ops that get into a region. The module is used up."""
-    labels = _Labels(_open_ops(module))  # an op is copied if its composite is given up
+def _partitioned(
+    module: ModuleOp, targets: Sequence[Target]
+) -> tuple[set[TensorOp], dict[TensorOp, str]]:
+    """The ops that would get into a region, and why the last target would give up others."""
+    trial, notes = _Copy(module), Notes()
     for kind in (MergeComposite, AnnotateTarget, MergeCompilerRegions):
-        kind(tuple(targets)).partition(module, notes)
-    members = (op for op in placement.marked_ops(module) if placement.REGION in op.attributes)
-    found = (labels.find(op) for member in members for op in tensor_ops(member))
-    return {op for op in found if op is not None}
+        kind(tuple(targets)).partition(trial.module, notes)
+    members = (op for op in placement.marked_ops(trial.module) if placement.REGION in op.attributes)
+    placed = (trial.origin(op) for member in members for op in tensor_ops(member))
+    reasons = {
+        origin: reason
+        for op in notes.surveys[len(targets) - 1].annotated
+        if isinstance(op, TensorOp) and (origin := trial.origin(op))
+        if (reason := placement.refusals(op).get(targets[-1].name))
+    }
+    return set(filter(None, placed)), reasons
 
 
 def _open_ops(module: ModuleOp) -> list[TensorOp]:

@@ -1,7 +1,7 @@
 """Builds the ops of a view: none for a constant, and none inside a quantised unit."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cache
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -9,8 +9,6 @@ from xrelay.dialects import dims
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Shape
-from xrelay.dialects.dtypes import Array
-from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ir.weights import WeightsAttr
@@ -19,10 +17,8 @@ from xrelay.dialects.ops.movement import Transpose
 from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.dialects.ops.reshape import Reshape
 from xrelay.passes.legalize.views import View
-from xrelay.passes.simplify.folding import fold
-
-_FOLDED_DEPTH = 4
-"""A weight may be this many ops away from constants, as in a model that is not simplified."""
+from xrelay.passes.neighbours import producer
+from xrelay.passes.simplify.folding import folded_array
 
 
 class ViewBuilder:
@@ -32,7 +28,7 @@ class ViewBuilder:
         self.builder, self._is_open = builder, is_open
         self.views: dict[SSAValue, View] = {}
         self._built: dict[tuple[Block, View], SSAValue] = {}
-        self._arrays: dict[tuple[SSAValue, int], Array | None] = {}
+        self._array = cache(folded_array)
 
     def view_of(self, value: SSAValue) -> View:
         return self.views.get(value) or View.of(value)
@@ -58,10 +54,8 @@ class ViewBuilder:
         return op is not None and self._of_integers(view, op).keeps_order
 
     def dequantize_of(self, value: SSAValue) -> TensorOp | None:
-        op = value.owner
-        if isinstance(op, TensorOp) and op.definition is Dequantize and self._is_open(op):
-            return op
-        return None
+        op = producer(value, Dequantize)
+        return op if op and self._is_open(op) else None
 
     def build(self, view: View, on_integers: bool = True) -> SSAValue:
         """`on_integers` moves the integers of a dequantised source, and dequantises those."""
@@ -76,7 +70,7 @@ class ViewBuilder:
     def _moved(self, view: View) -> SSAValue:
         value = view.source
         if (array := self._array(value)) is not None:
-            pieces, shape = map(_sizes, (view.pieces, view.shape))
+            pieces, shape = ([dims.evaluate(d, {}) for d in x] for x in (view.pieces, view.shape))
             moved = array.reshape(pieces).transpose(view.order).reshape(shape)
             return self.builder.constant(WeightsAttr(moved))
         if not view.keeps_order:
@@ -115,21 +109,3 @@ class ViewBuilder:
         for old, result in zip(op.results, self.builder.add(new).results):
             result.name_hint = old.name_hint
         return list(new.results)
-
-    def _array(self, value: SSAValue, depth: int = _FOLDED_DEPTH) -> Array | None:
-        op = value.owner
-        if not isinstance(op, TensorOp) or not depth:
-            return constant_array(value)
-        if (value, depth) not in self._arrays:
-            arrays: list[Array] = []
-            while len(arrays) < len(op.args):
-                if (array := self._array(op.args[len(arrays)], depth - 1)) is None:
-                    break
-                arrays.append(array)
-            results = fold(op, arrays) if len(arrays) == len(op.args) else None
-            self._arrays[value, depth] = results[op.results.index(value)] if results else None
-        return self._arrays[value, depth]
-
-
-def _sizes(shape: Shape) -> Any:
-    return [dims.evaluate(dim, {}) for dim in shape]

@@ -13,7 +13,6 @@ from xrelay.dialects.graphs import postorder
 from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.tensor_op import TensorOp, op_class, spec_of
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ir.xdsl_internals import users_of
 from xrelay.dialects.ops.creation import ShapeOf
 from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.passes.legalize.drafting import Draft
@@ -22,6 +21,7 @@ from xrelay.passes.legalize.replacing import Replacer
 from xrelay.passes.legalize.respelling import matched_ops, ops_of_kinds
 from xrelay.passes.legalize.search import Values
 from xrelay.passes.legalize.twins import relatives_of
+from xrelay.passes.neighbours import readers_of
 from xrelay.passes.simplify.constants import fold_constants, fold_dims
 
 
@@ -48,7 +48,7 @@ def fold_weights(module: ModuleOp, offer: Offer) -> bool:
     def ancestry(ops: Iterable[Operation]) -> list[TensorOp]:
         return [op for op in postorder(ops, early.__getitem__) if isinstance(op, TensorOp)]
 
-    needed = (op for op in early if any(is_wanted(x) for y in op.results for x in users_of(y)))
+    needed = (op for op in early if any(map(is_wanted, readers_of(op))))
     refused = [op for op in ancestry(needed) if not offer.takes_alone(op)]
     matched = matched_ops(module, offer.target) if refused else ()
     for op in ancestry(op for op in refused if op not in matched):

@@ -17,6 +17,7 @@ from xrelay.dialects.graphs import postorder
 from xrelay.dialects.ir.tensor_op import TensorOp, op_class, spec_of
 from xrelay.dialects.ir.xdsl_internals import ops_of, users_of
 from xrelay.dialects.ops.annotation import HOST, CompilerBegin, CompilerEnd, CompilerMarker
+from xrelay.passes.neighbours import neighbours_of
 from xrelay.passes.partition import placement
 from xrelay.passes.per_function import blocks_to_rewrite, rewrite_functions
 from xrelay.patterns.outlining.claims import Claims
@@ -93,9 +94,7 @@ def _regions(block: Block, inside: dict[Operation, str]) -> list[list[Operation]
             )
 
     def touching(op: Operation) -> list[Operation]:
-        readers = (reader for result in op.results for reader in users_of(result))
-        others = (*(value.owner for value in op.operands), *readers)
-        return [x for x in others if isinstance(x, Operation) and x in members]
+        return [each for each in neighbours_of(op) if each in members]
 
     claims, seen = Claims(block), set[Operation]()
     order = claims.position.__getitem__

@@ -13,7 +13,7 @@ from xrelay.analysis.outlined import composite_of
 from xrelay.analysis.quantized import unit_of
 from xrelay.backend.target import Target
 from xrelay.dialects.errors import describe, short_name
-from xrelay.dialects.ir.xdsl_internals import users_of
+from xrelay.passes.neighbours import readers_of
 from xrelay.passes.partition.int8_units import refusal_outside_units, unit_refusal
 from xrelay.passes.partition.merge_composite import match_refusal
 from xrelay.passes.partition.placement import target_of
@@ -75,14 +75,14 @@ class _Pattern:
         for each in reached:
             if roots is None or each.name in roots:
                 yield each
-            for user in _readers(each):
+            for user in readers_of(each):
                 fits = user.results and short_name(user) in self.op_names
                 if fits and user not in reached and len(reached) < _MOST_ROOTS:
                     reached.append(user)
 
     def _lacks_reader(self, op: Operation) -> str:
         """Follows the op's readers to the first that the pattern does not have."""
-        while (readers := _readers(op)) and short_name(readers[0]) in self.op_names:
+        while (readers := readers_of(op)) and short_name(readers[0]) in self.op_names:
             if short_name(readers[0]) == short_name(op):
                 break
             op = readers[0]
@@ -91,10 +91,6 @@ class _Pattern:
         taken = composite_of(readers[0])
         reader = f"an op that is in {taken} already" if taken else describe(readers[0])
         return f"it is {self.pattern!r}, but {describe(op)} is read by {reader}"
-
-
-def _readers(op: Operation) -> list[Operation]:
-    return [user for result in op.results for user in users_of(result)]
 
 
 def near_misses(

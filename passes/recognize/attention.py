@@ -21,6 +21,7 @@ from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.dialects.ops.movement import BroadcastTo, Transpose
 from xrelay.dialects.ops.normalization import Softmax
 from xrelay.dialects.ops.reduce import AnyOf
+from xrelay.passes.neighbours import producer
 from xrelay.passes.recognize.scores import gather, is_causal_mask, may_hide_all
 from xrelay.passes.recognize.softmax import softmax_axis, softmax_of
 from xrelay.passes.recognize.spelling import (
@@ -85,8 +86,8 @@ def _transposed(builder: Builder, value: SSAValue, order: Sequence[int]) -> SSAV
     shape, (*_, source) = shape_of(value), views(value)
     if list(order) == sorted(order):
         return value
-    if isinstance(op := source.owner, TensorOp) and (earlier := spec_of(op, Transpose)):
-        first = earlier.permutation(len(shape_of(source)))
+    if op := producer(source, Transpose):
+        first = op.spec_as(Transpose).permutation(len(shape_of(source)))
         if source is value:
             return _transposed(builder, op.inputs[0], [first[axis] for axis in order])
         if list(order) == _swap(value) and shape_of(source)[-2:] == shape[-2:]:
@@ -146,7 +147,7 @@ def _unrepeated(value: SSAValue) -> SSAValue:
     """The heads of keys or values, before each was repeated for its group of query heads."""
     *_, source = views(value)
     shape, wide = shape_of(value), shape_of(source)
-    if isinstance(op := source.owner, TensorOp) and spec_of(op, BroadcastTo) and len(wide) == 5:
+    if (op := producer(source, BroadcastTo)) and len(wide) == 5:
         narrow = (*wide[:2], 1, *wide[3:])
         if shape_of(op.inputs[0]) == narrow and shape == (wide[0], wide[1] * wide[2], *wide[3:]):
             heads = (*wide[:2], *wide[3:])
@@ -169,9 +170,8 @@ def _with_heads(
             return None
     for keys, values in (map(_unrepeated, inputs[1:]), inputs[1:]):
         if shape_of(keys)[:3] == shape_of(values)[:3]:
-            return (
-                [inputs[0], keys, values] if shape_of(keys)[3] == shape_of(inputs[0])[3] else None
-            )
+            is_as_deep = shape_of(keys)[3] == shape_of(inputs[0])[3]
+            return [inputs[0], keys, values] if is_as_deep else None
     return None
 
 

@@ -30,6 +30,7 @@ from xrelay.dialects.ops.normalization import (
     Normalization,
     RmsNorm,
 )
+from xrelay.passes.neighbours import producer
 from xrelay.passes.recognize.spelling import (
     Spelling,
     folded,
@@ -65,7 +66,7 @@ def _is_parameter(value: SSAValue) -> bool:
 
 def _filled(wanted: float) -> Pattern:
     def fits(value: SSAValue) -> bool:
-        if isinstance(op := value.owner, TensorOp) and isinstance(op.spec, Full | BroadcastTo):
+        if op := producer(value, Full, BroadcastTo):
             value = op.inputs[0]
         array = constant_array(value)
         return array is not None and bool((array == wanted).all())
@@ -89,7 +90,7 @@ def _counts(power: int, mean: SSAValue) -> bool:
     assert isinstance(mean.owner, TensorOp)
     total, factor = sorted(mean.owner.inputs, key=lambda each: constant_array(each) is not None)
     *_, total = views(total)
-    if not isinstance(op := total.owner, TensorOp) or (axes := reduced_axes(op)) is None:
+    if not (op := producer(total)) or (axes := reduced_axes(op)) is None:
         return False
     count = dims.product(shape_of(op.inputs[0])[axis] for axis in axes)
     return isinstance(count, int) and count > 0 and is_near(scalar(factor), count**power, factor)

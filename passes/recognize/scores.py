@@ -18,6 +18,7 @@ from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Add, Divide, Multiply, Negative, Subtract, Tanh, Where
 from xrelay.dialects.ops.movement import BroadcastTo
 from xrelay.dialects.ops.reshape import Reshaping
+from xrelay.passes.neighbours import producer
 from xrelay.passes.recognize.spelling import folded, reshaped, scalar, shape_of
 
 _HIDES = -1e4
@@ -140,8 +141,7 @@ def may_hide_all(mask: SSAValue | None) -> bool:
 
 def _is_finite(value: SSAValue) -> bool:
     """Whether it is only chosen from finite constants."""
-    op = value.owner
-    if isinstance(op, TensorOp) and isinstance(op.spec, Where | Reshaping | BroadcastTo):
+    if op := producer(value, Where, Reshaping, BroadcastTo):
         return all(map(_is_finite, op.inputs[-2:]))
     array = constant_array(value)
     return array is not None and bool(np.isfinite(array).all())

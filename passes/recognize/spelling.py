@@ -20,10 +20,10 @@ from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import short_name
 from xrelay.dialects.ir.core import constant_array
-from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
+from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ir.xdsl_internals import users_of
 from xrelay.dialects.ops.reshape import Reshape, Reshaping
+from xrelay.passes.neighbours import producer, readers_of
 from xrelay.passes.simplify.folding import fold
 from xrelay.patterns import Match, Matcher, Pattern, is_constant, is_op
 from xrelay.patterns.part import parts
@@ -57,7 +57,7 @@ class Spelling:
         reached = [clue]
         for op in itertools.islice(reached, len(self.matcher.unrepeated)):
             yield op
-            users = dict.fromkeys(user for result in op.results for user in users_of(result))
+            users = dict.fromkeys(readers_of(op))
             if not all(short_name(user) in self._op_names for user in users):
                 return
             reached += [user for user in users if user not in reached]
@@ -127,7 +127,7 @@ def shape_of(value: SSAValue) -> Shape:
 def views(value: SSAValue) -> Iterator[SSAValue]:
     """The value, and each of which it is only a reshape."""
     yield value
-    while isinstance(op := value.owner, TensorOp) and spec_of(op, Reshaping) and not op.binds:
+    while (op := producer(value, Reshaping)) and not op.binds:
         yield (value := op.inputs[0])
 
 

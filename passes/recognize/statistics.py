@@ -1,6 +1,6 @@
 """Reductions within a spelling, which must all run along the same axes of its data."""
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Shape
@@ -24,9 +24,9 @@ def long_axes(shape: Shape, axes: Axes | range) -> Axes:
     return tuple(axis for axis in axes if shape[axis] != 1)
 
 
-def reduced_axes(op: Operation | object) -> Axes | None:
+def reduced_axes(op: TensorOp) -> Axes | None:
     """The long axes that an op reduces, or None if it is no reduction along fixed axes."""
-    if not isinstance(op, TensorOp) or op.runtime_operands:
+    if op.runtime_operands:
         return None
     spec, shape = op.spec, shape_of(op.inputs[0])
     spec = spec.reduction if isinstance(spec, GlobalPool) else spec

@@ -1,7 +1,5 @@
 """Identities of element-wise ops."""
 
-from typing import cast
-
 import numpy as np
 from xdsl.ir import OpResult, SSAValue
 
@@ -9,7 +7,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dtypes import FLOAT
 from xrelay.dialects.ir.core import constant_array
-from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
+from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ir.weights import compact
 from xrelay.dialects.ops.annotation import Dropout
@@ -25,11 +23,17 @@ from xrelay.dialects.ops.elementwise import (
     Negative,
     Power,
     Relu,
+    Rsqrt,
+    Sqrt,
     Subtract,
     Where,
 )
 from xrelay.dialects.ops.likeness import FilledLike, Like
+from xrelay.dialects.ops.reduce import ArgReduction
+from xrelay.dialects.ops.sorting import Argsort
 from xrelay.passes.decompose import emit_parts
+from xrelay.passes.neighbours import producer, sole_producer
+from xrelay.passes.quantized_ops import exact_bytes, rebuilt
 from xrelay.passes.rewriting import Replacement, rule
 
 # Adding +0.0 is no identity, since it turns -0.0 into +0.0.
@@ -62,8 +66,8 @@ def drop_neutral_operand(op: TensorOp, builder: Builder) -> Replacement:
 def use_fill_value(op: TensorOp, builder: Builder) -> Replacement:
     """x * full(v) = x * v, if x has the whole shape."""
     for index, (filled, other) in enumerate((op.inputs, op.inputs[::-1])):
-        if spec_of(filled, Full) and other.type == op.results[0].type:
-            value = cast(TensorOp, filled.owner).inputs[0]
+        if (full := producer(filled, Full)) and other.type == op.results[0].type:
+            value = full.inputs[0]
             if value.type == tensor_type(filled).with_shape(()):
                 return builder.emit(op.spec, *((other, value) if index else (value, other)))
     return None
@@ -83,6 +87,22 @@ def drop_repetition(op: TensorOp, builder: Builder) -> Replacement:
     if not isinstance(data, OpResult) or type(data.op) is not type(op):
         return None
     return data if isinstance(op.spec, Relu | Abs) else data.op.operands[0]
+
+
+@rule(Divide)
+def use_rsqrt(op: TensorOp, builder: Builder) -> Replacement:
+    """1 / sqrt(x) = rsqrt(x)"""
+    one, divisor = op.inputs
+    if (root := sole_producer(divisor, Sqrt)) and _is_all(one, 1):
+        return builder.emit(Rsqrt(), *root.inputs) if divisor.type == op.results[0].type else None
+    return None
+
+
+@rule(ArgReduction, Argsort)
+def rank_bytes(op: TensorOp, builder: Builder) -> Replacement:
+    """argmax(dequantize(x)) = argmax(x), and likewise argmin and argsort."""
+    found = None if op.binds else exact_bytes(op.inputs[0])
+    return found and rebuilt(builder, op, {op.inputs[0]: found[0]})
 
 
 @rule(Dropout)
@@ -105,6 +125,8 @@ RULES = (
     use_fill_value,
     drop_decided_where,
     drop_repetition,
+    use_rsqrt,
+    rank_bytes,
     drop_dropout,
     state_likeness,
 )

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from xrelay.dialects import dims
 from xrelay.dialects.decomposition import infer_spec
 from xrelay.dialects.dtypes import Array
 from xrelay.dialects.errors import Error
+from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType
@@ -18,6 +20,7 @@ GROWTH_ELEMENTS = 1 << 18
 JOINED_ELEMENTS = 1 << 24
 """Up to here it may make as many as its distinct operands hold; beyond, as the largest holds."""
 MOST_FLOPS = 1 << 30
+_DEEPEST_CONSTANT = 6
 _DECODERS = ("qnn.dequantize", "qnn.dequantize_blocks", "qnn.dequantize_packed")
 
 
@@ -36,6 +39,19 @@ def fold(op: TensorOp, arrays: Sequence[Array]) -> list[Array] | None:
             return op.evaluator()(arrays, {})
     except Error:
         return None
+
+
+def folded_array(value: SSAValue, depth: int = _DEEPEST_CONSTANT) -> Array | None:
+    """The elements of a constant, or of a few ops on constants that are not folded yet."""
+    op = value.owner
+    if not isinstance(op, TensorOp) or not depth:
+        return constant_array(value)
+    arrays = []
+    for arg in op.args:
+        if (array := folded_array(arg, depth - 1)) is None:
+            return None
+        arrays.append(array)
+    return results[op.results.index(value)] if (results := fold(op, arrays)) else None
 
 
 def _is_affordable(op: TensorOp, arrays: Sequence[Array]) -> bool:

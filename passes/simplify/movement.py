@@ -1,10 +1,8 @@
 """Rules for ops that only move data."""
 
-from xdsl.ir import OpResult
-
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import OpDef
-from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
+from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Copy
 from xrelay.dialects.ops.layout import LayoutTransform, parse_layout
@@ -18,6 +16,7 @@ from xrelay.dialects.ops.movement import (
 )
 from xrelay.dialects.ops.reshape import Reshape, Reshaping
 from xrelay.dialects.ops.windows import inverse
+from xrelay.passes.neighbours import producer
 from xrelay.passes.rewriting import Replacement, rule
 
 
@@ -34,12 +33,8 @@ def drop_identity(op: TensorOp, builder: Builder) -> Replacement:
 @rule(Reshaping)
 def merge_reshapes(op: TensorOp, builder: Builder) -> Replacement:
     """reshape(reshape(x)) = reshape(x). The result's shape is stated in full, zeros included."""
-    source = op.inputs[0]
-    if not isinstance(source, OpResult) or not isinstance(inner := source.op, TensorOp):
-        return None
-    if not isinstance(inner.spec, Reshaping) or inner.runtime_operands or op.runtime_operands:
-        return None
-    if op.binds or inner.binds:
+    inner = producer(op.inputs[0], Reshaping)
+    if not inner or any(each.runtime_operands or each.binds for each in (op, inner)):
         return None
     shape = tensor_type(op.results[0]).shape
     return builder.emit(Reshape(newshape=shape, allowzero=True), inner.inputs[0])
@@ -86,16 +81,12 @@ def merge_transposes(op: TensorOp, builder: Builder) -> Replacement:
 @rule(Reshaping)
 def transpose_in_place(op: TensorOp, builder: Builder) -> Replacement:
     """Merging the leading axes, transposing the others and splitting again is one transpose."""
-    moved = op.inputs[0].owner
-    if not isinstance(moved, TensorOp) or not isinstance(moved.spec, Transpose):
-        return None
-    merged = moved.inputs[0].owner
-    if not isinstance(merged, TensorOp) or not isinstance(merged.spec, Reshaping):
-        return None
-    if op.runtime_operands or merged.runtime_operands:
+    moved = producer(op.inputs[0], Transpose)
+    merged = moved and producer(moved.inputs[0], Reshaping)
+    if not moved or not merged or op.runtime_operands or merged.runtime_operands:
         return None
     data, flat = merged.inputs[0], tensor_type(moved.inputs[0]).shape
-    shape, inner = tensor_type(data).shape, moved.spec.permutation(len(flat))
+    shape, inner = tensor_type(data).shape, moved.spec_as(Transpose).permutation(len(flat))
     lead = len(shape) - len(flat) + 1
     if inner[:1] != (0,) or lead < 0 or shape[lead:] != flat[1:]:
         return None
@@ -107,12 +98,10 @@ def transpose_in_place(op: TensorOp, builder: Builder) -> Replacement:
 
 @rule(Concatenate)
 def drop_empty_parts(op: TensorOp, builder: Builder) -> Replacement:
-    spec = spec_of(op, Concatenate)
-    assert spec is not None
-    parts = [part for part in op.inputs if tensor_type(part).shape[spec.axis] != 0]
-    if not parts or parts[0].type != op.results[0].type:
-        return None
-    return parts[0] if len(parts) == 1 else None
+    """A tensor that is joined only with empty ones is the result."""
+    axis = op.spec_as(Concatenate).axis
+    parts = [part for part in op.inputs if tensor_type(part).shape[axis] != 0]
+    return parts[0] if len(parts) == 1 and parts[0].type == op.results[0].type else None
 
 
 RULES = (drop_identity, merge_reshapes, merge_transposes, transpose_in_place, drop_empty_parts)

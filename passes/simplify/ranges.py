@@ -9,6 +9,7 @@ from xrelay.dialects.dtypes import BOOL, FLOAT, INTEGER, NUMBER, extremes, numpy
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Cast, Clip
+from xrelay.passes.neighbours import producer
 from xrelay.passes.rewriting import Replacement, rule
 
 _WHOLE = INTEGER | BOOL
@@ -16,15 +17,10 @@ _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64":
 """Up to here a float holds every integer."""
 
 
-def _defined_by(value: SSAValue, kind: type) -> TensorOp | None:
-    op = value.owner
-    return op if isinstance(op, TensorOp) and op.definition is kind else None
-
-
 def _range(value: SSAValue) -> tuple[float, float]:
     """The least and the most that an integer can be, by its dtype and a clip that defines it."""
     dtype = tensor_type(value).dtype
-    if clip := _defined_by(value, Clip):
+    if clip := producer(value, Clip):
         low, high = clip.spec_as(Clip).limits(dtype)
         return min(low, high), high
     return extremes(numpy_dtype(dtype))
@@ -49,7 +45,7 @@ def shorten_casts(op: TensorOp, builder: Builder) -> Replacement:
     (data,), spec = op.inputs, op.spec_as(Cast)
     if data.type == op.results[0].type:
         return data
-    if not (inner := _defined_by(data, Cast)) or inner.spec_as(Cast).saturate:
+    if not (inner := producer(data, Cast)) or inner.spec_as(Cast).saturate:
         return None
     source, middle = inner.inputs[0], tensor_type(data).dtype
     if not _fits(source, middle) or spec.dtype not in NUMBER | BOOL:
@@ -64,9 +60,9 @@ def shorten_casts(op: TensorOp, builder: Builder) -> Replacement:
 def shorten_clips(op: TensorOp, builder: Builder) -> Replacement:
     """clip(clip(x)) is one clip, also across a cast that loses nothing. A needless one goes."""
     (data,), spec = op.inputs, op.spec_as(Clip)
-    if inner := _defined_by(data, Clip):
+    if inner := producer(data, Clip):
         return _one_clip(inner, spec.a_min, spec.a_max, builder)
-    cast, dtype = _defined_by(data, Cast), tensor_type(data).dtype
+    cast, dtype = producer(data, Cast), tensor_type(data).dtype
     source = cast.inputs[0] if cast else data
     if tensor_type(source).dtype not in _WHOLE or not _fits(source, dtype):
         source = data
@@ -76,7 +72,7 @@ def shorten_clips(op: TensorOp, builder: Builder) -> Replacement:
     low, high = _range(source)
     if spec.a_min <= low and high <= spec.a_max:
         return data
-    inner = _defined_by(source, Clip)
+    inner = producer(source, Clip)
     if not (cast and inner and dtype in INTEGER and data.has_one_use() and source.has_one_use()):
         return None
     least, most = spec.limits(dtype)

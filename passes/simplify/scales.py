@@ -6,7 +6,7 @@ A scale has the rank of the tensor that it multiplies, and varies along one axis
 from collections.abc import Callable
 
 import numpy as np
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import SSAValue
 
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import static_int
@@ -29,6 +29,7 @@ from xrelay.dialects.ops.elementwise import (
 from xrelay.dialects.ops.matmul import MatrixProduct
 from xrelay.dialects.ops.normalization import BiasAdd, along
 from xrelay.dialects.ops.windows import inverse
+from xrelay.passes.neighbours import sole_producer
 from xrelay.passes.rewriting import Replacement, rule
 from xrelay.passes.simplify.folding import GROWTH_ELEMENTS
 
@@ -43,16 +44,8 @@ _WIDEST_SPREAD = 16
 def held_constant(value: SSAValue) -> Array | None:
     """The data of a constant, unless it is a large broadcast, which has no memory yet."""
     array = constant_array(value)
-    return (
-        None if array is None or array.size > max(compact(array).size, GROWTH_ELEMENTS) else array
-    )
-
-
-def sole_producer(value: SSAValue) -> TensorOp | None:
-    """The op that defines the value, if nothing else reads that."""
-    if isinstance(value, OpResult) and isinstance(value.op, TensorOp) and value.has_one_use():
-        return value.op
-    return None
+    is_held = array is not None and array.size <= max(compact(array).size, GROWTH_ELEMENTS)
+    return array if is_held else None
 
 
 def _sole_reader(value: SSAValue) -> TensorOp | None:
@@ -82,8 +75,7 @@ def _beside_constant(op: TensorOp) -> tuple[SSAValue, Array] | None:
 
 
 def _leads_to_weights(data: SSAValue) -> bool:
-    op = sole_producer(data)
-    return op is not None and isinstance(op.spec, _SCALABLE)
+    return sole_producer(data, *_SCALABLE) is not None
 
 
 def _ends_no_spelling(data: SSAValue) -> bool:

@@ -19,6 +19,7 @@ from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.core import YieldOp
 from xrelay.dialects.ir.types import variables_in
+from xrelay.dialects.ir.xdsl_internals import cloned
 from xrelay.dialects.ops.creation import Dims
 from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.passes import pass_class
@@ -77,7 +78,7 @@ def _converted(
     conversion, converted, is_entry = Conversion(names), {}, set(entries)
     for function in reversed(reached):
         functions.require_body(function)
-        module.body.block.add_op(copy := function.clone())  # its calls look for their callees
+        module.body.block.add_op(copy := cloned(function))  # its calls look for their callees
         try:
             converted[function] = conversion.function(copy, function in is_entry)
         finally:

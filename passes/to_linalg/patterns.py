@@ -24,6 +24,7 @@ from xrelay.dialects.ir.core import ConstantOp, GuardOp, IfOp
 from xrelay.dialects.ir.shape_rules import Requirement
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import TensorType, TupleType, describe_type, symbols_shown
+from xrelay.dialects.ir.xdsl_internals import new_op, ops_of
 from xrelay.dialects.language.ascription import AscribeOp, OpenOp
 from xrelay.dialects.language.loop import LoopOp
 from xrelay.dialects.language.tuples import ProjectOp, TupleOp
@@ -88,7 +89,9 @@ class Conversion(Code):
         given, values = iter(tensors), list[SSAValue]()
         for each in types:
             own = [next(given) for _ in leaves([each])]
-            values += self.add(UnrealizedConversionCastOp.get(self.fit(own, [each]), [each]))
+            values += self.add(
+                new_op(UnrealizedConversionCastOp, {}, self.fit(own, [each]), [each])
+            )
         return values
 
     def bind(self, names: Iterable[str], tensors: Sequence[Tensor], types: Any) -> None:
@@ -160,8 +163,8 @@ def _blame(function: func.FuncOp, error: Error) -> Error:
 
 
 def _remove_unused(block: Block) -> None:
-    for op in reversed(list(block.ops)):
-        may_stop = isinstance(op, func.CallOp | scf.IfOp | scf.ForOp | scf.WhileOp)
+    for op in reversed(ops_of(block)):
+        may_stop = type(op) in (func.CallOp, scf.IfOp, scf.ForOp, scf.WhileOp)
         if op.results and not may_stop and all(each.first_use is None for each in op.results):
             block.erase_op(op)
         else:

@@ -7,19 +7,20 @@ Arithmetic on a narrow float is done in float32, and on an integer of 2 or 4 bit
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 from xdsl.dialects import arith, builtin, cf, math, scf
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue, TypedAttribute
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Expr
 from xrelay.dialects.dtypes import FLOAT, UNSIGNED, bit_width
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import Requirement, simplify_condition
+from xrelay.dialects.ir.xdsl_internals import append_ops, new_op
 from xrelay.passes.lower_shape_functions.arithmetic import Arithmetic
 
 INDEX = "index"
@@ -50,6 +51,21 @@ def working_dtype(dtype: str) -> str:
         return dtype if dtype == "float64" else "float32"
     is_small = dtype != INDEX and bit_width(dtype) < 8
     return ("uint8" if dtype in UNSIGNED else "int8") if is_small else dtype
+
+
+@lru_cache(maxsize=1024)
+def _number(number: float, dtype: str, _text: str) -> builtin.FloatAttr | builtin.IntegerAttr:
+    """The number's text is in the cache's key, since 0.0 equals -0.0."""
+    kind = element_type(dtype)
+    if dtype in FLOAT:
+        is_huge = dtype == "float32" and abs(number) >= 2.0**128 - 2.0**103
+        return builtin.FloatAttr(number * 1e999 if is_huge else float(number), kind)
+    half = 1 << (63 if dtype == INDEX else kind.bitwidth - 1)
+    return builtin.IntegerAttr((int(number) + half) % (2 * half) - half, kind)
+
+
+def constant_op(value: TypedAttribute) -> Operation:
+    return new_op(arith.ConstantOp, {"value": value}, (), [value.get_type()])
 
 
 class Carried(Protocol):
@@ -187,6 +203,7 @@ class ScalarCode(Arithmetic):
         self.ops: list[Operation] = []
         self.scope: Any = ChainMap[Any, Any]()
         self._values = self.scope
+        self._models: dict[Hashable, Operation] = {}
         self.floats: dict[Dim, Scalar] = {}
         """The run-time floats that opaque dims stand for in an attribute."""
         self.user = ""
@@ -198,8 +215,20 @@ class ScalarCode(Arithmetic):
 
     def pure(self, kind: Any, *args: Any) -> SSAValue:
         if (found := self.scope.get(key := (kind, *args))) is None:
-            found = self.scope[key] = self.add(kind(*args))[0]
+            found = self.scope[key] = self.add(self.make(kind, *args))[0]
         return found
+
+    def make(self, kind: Any, *args: Any) -> Operation:
+        """`kind(*args)`, where the op has no regions and its operands are the values in `args`.
+
+        xDSL's constructors are slow, so an op like an earlier one takes that one's properties.
+        """
+        parts = [part for each in args for part in (each if type(each) is tuple else (each,))]
+        key = kind, *(each.type if isinstance(each, SSAValue) else each for each in parts)
+        if (model := self._models.get(key)) is None:
+            return self._models.setdefault(key, kind(*args))
+        operands = [each for each in parts if isinstance(each, SSAValue)]
+        return new_op(kind, dict(model.properties), operands, model.result_types)
 
     _emit = pure
 
@@ -215,14 +244,7 @@ class ScalarCode(Arithmetic):
         if dtype != working_dtype(dtype):
             return self.scalar(number, working_dtype(dtype)).astype(dtype)
         if (found := self.scope.get(key := (dtype, repr(number)))) is None:
-            kind = element_type(dtype)
-            if dtype in FLOAT:
-                is_huge = dtype == "float32" and abs(number) >= 2.0**128 - 2.0**103
-                attribute = builtin.FloatAttr(number * 1e999 if is_huge else float(number), kind)
-            else:
-                half = 1 << (63 if dtype == INDEX else kind.bitwidth - 1)
-                attribute = builtin.IntegerAttr((int(number) + half) % (2 * half) - half, kind)
-            found = self.scope[key] = self.add(arith.ConstantOp(attribute))[0]
+            found = self.scope[key] = self.add(constant_op(_number(number, *key)))[0]
         return Scalar(self, found, dtype)
 
     def unified(self, *numbers: Number) -> list[Scalar]:
@@ -261,7 +283,7 @@ class ScalarCode(Arithmetic):
         self.scope.maps.insert(0, {})
         try:
             yield region
-            region.block.add_ops(self.ops)
+            append_ops(region.block, self.ops)
         finally:
             self.ops = outer
             del self.scope.maps[0]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.dialects import arith, builtin, tensor
+from xdsl.dialects import builtin, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, DenseIntOrFPElementsAttr
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from xrelay.dialects import dims
@@ -20,12 +20,14 @@ from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Dim, Shape
 from xrelay.dialects.dtypes import FLOAT, Array, dtype_name, numpy_dtype
 from xrelay.dialects.ir.types import TensorType
+from xrelay.dialects.ir.xdsl_internals import new_op
 from xrelay.passes.to_linalg import casts
 from xrelay.passes.to_linalg.scalars import (
     INDEX,
     Number,
     Scalar,
     ScalarCode,
+    constant_op,
     element_type,
     working_dtype,
 )
@@ -152,6 +154,35 @@ def dense_array(numbers: Iterable[int]) -> builtin.DenseArrayBase[Any]:
     return builtin.DenseArrayBase.from_list(builtin.i64, list(numbers))
 
 
+class _LoopIndex(Scalar):
+    """The index of a loop of a `linalg.generic`. Few bodies read it, so it is made on demand."""
+
+    def __init__(self, code: ScalarCode, axis: int) -> None:
+        self.code, self.dtype, self.is_float, self.is_signed = code, INDEX, False, True
+        self.axis = axis
+        self.op: Operation | None = None
+
+    @cached_property
+    def ssa(self) -> SSAValue:  # type: ignore[override]
+        self.op = self.code.make(linalg.IndexOp, self.axis)
+        return self.op.results[0]
+
+
+@lru_cache(maxsize=1024)
+def _loop_nest(
+    rank: int, reduced: int, inputs: int, *accesses: tuple[AffineExpr, ...]
+) -> dict[str, Attribute]:
+    """The properties of a `linalg.generic`, which cost more to make than all the rest of it."""
+    kinds = [IteratorTypeAttr.parallel()] * rank + [IteratorTypeAttr.reduction()] * reduced
+    maps = [AffineMapAttr(AffineMap(len(kinds), 0, at)) for at in accesses]
+    counts = builtin.DenseArrayBase.from_list(builtin.i32, [inputs, len(accesses) - inputs])
+    return {
+        "indexing_maps": builtin.ArrayAttr(maps),
+        "iterator_types": builtin.ArrayAttr(kinds),
+        "operandSegmentSizes": counts,
+    }
+
+
 class _Relay(Ops):
     def term(self, value: Any) -> Term:
         return value
@@ -191,13 +222,14 @@ class TensorCode(ScalarCode):
             target = builtin_type(array.shape, dtype)
             stored = array if dtype in FLOAT else array.astype(numpy_dtype(working_dtype(dtype)))
             attribute = DenseIntOrFPElementsAttr(target, builtin.BytesAttr(stored.tobytes()))
-            result = self.result_of(arith.ConstantOp(attribute), array.shape, dtype)
+            result = self.result_of(constant_op(attribute), array.shape, dtype)
         self.arrays[result.ssa] = array
         return result
 
     def empty(self, shape: Shape, dtype: str) -> Tensor:
-        sizes = [self.value(dim) for dim in shape if not isinstance(dim, int)]
-        return self.result_of(tensor.EmptyOp(sizes, builtin_type(shape, dtype)), shape, dtype)
+        sizes = tuple(self.value(dim) for dim in shape if not isinstance(dim, int))
+        op = self.make(tensor.EmptyOp, sizes, builtin_type(shape, dtype))
+        return self.result_of(op, shape, dtype)
 
     def full(self, shape: Shape, dtype: str, value: Number) -> Tensor:
         blank = self.empty(shape, dtype)
@@ -222,19 +254,16 @@ class TensorCode(ScalarCode):
         rank = initial[0].rank
         accesses = [*inputs, *((each, axes(rank)) for each in initial)]
         with self.region([element_type(each.dtype) for each, _ in accesses]) as region:
-            loops = range(rank + reduced)
-            index = [Scalar(self, self.add(linalg.IndexOp(axis))[0], INDEX) for axis in loops]
+            index = [_LoopIndex(self, axis) for axis in range(rank + reduced)]
             args = [Scalar(self, arg, x.dtype) for arg, (x, _) in zip(region.block.args, accesses)]
             given = zip(body(index, *args), initial)
-            self.add(linalg.YieldOp(*(self.scalar(x, each.dtype).ssa for x, each in given)))
-        op = linalg.GenericOp(
-            [each.ssa for each, _ in inputs],
-            [each.ssa for each in initial],
-            region,
-            [AffineMapAttr(AffineMap(len(loops), 0, tuple(at))) for _, at in accesses],
-            [IteratorTypeAttr.parallel()] * rank + [IteratorTypeAttr.reduction()] * reduced,
-            [each.ssa.type for each in initial],
-        )
+            yielded = [self.scalar(x, each.dtype).ssa for x, each in given]
+            self.add(new_op(linalg.YieldOp, {}, yielded))
+            self.ops[:0] = [each.op for each in index if each.op]
+        properties = _loop_nest(rank, reduced, len(inputs), *(tuple(at) for _, at in accesses))
+        operands, types = [each.ssa for each, _ in accesses], [each.ssa.type for each in initial]
+        op = new_op(linalg.GenericOp, dict(properties), operands, types)
+        op.add_region(region)
         return [each.like(result) for each, result in zip(initial, self.add(op))]
 
     def generate(

@@ -33,13 +33,10 @@ from xrelay.dialects.ops.pooling import MaxPool
 from xrelay.dialects.ops.qnn_arithmetic import Requantize
 from xrelay.dialects.ops.qnn_products import CONVOLUTIONS
 from xrelay.dialects.ops.windows import Window, permute
+from xrelay.passes.quantized_ops import restored_bytes
 from xrelay.passes.rewriting import RelayPass, Replacement, RuleSet, rewrite_to_fixpoint, rule
 from xrelay.passes.simplify.dead_code import remove_dead_code
-from xrelay.passes.use_integer_products.requantization import (
-    divide_early,
-    own_parameters,
-    requantize_in_32_bits,
-)
+from xrelay.passes.use_integer_products.requantization import divide_early, requantize_in_32_bits
 from xrelay.passes.use_integer_products.tables import look_up_costly_functions
 
 
@@ -113,11 +110,7 @@ def _always_meets_data(window: Window) -> bool:
 @rule(qnn.Quantize)
 def _same_bytes(op: TensorOp, builder: Builder) -> Replacement:
     """quantize(dequantize(x)) = x, with equal parameters."""
-    data = _quantized(op.inputs[0])
-    if not data or tensor_type(data.codes).dtype != tensor_type(op.results[0]).dtype:
-        return None
-    is_same = own_parameters(op) == (data.scale.item(), data.zero_point.item())
-    return data.codes if is_same else None
+    return restored_bytes(op, op.inputs[0])
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from xrelay.passes.rewriting import Replacement, rule
 _DEEPEST_SUM = 8
 
 
-def own_parameters(op: TensorOp) -> tuple[float, float] | None:
+def _own_parameters(op: TensorOp) -> tuple[float, float] | None:
     """The scale and zero point of a plain `qnn.quantize` from float32 to bytes."""
     spec, (scale, zero) = op.spec_as(qnn.Quantize), map(constant_array, op.inputs[1:])
     if scale is None or zero is None or (scale.size, zero.size) != (1, 1) or spec.precision:
@@ -40,7 +40,7 @@ def divide_early(
     Only for the `products` that this pass has scaled, since they are rounded in their own way, and
     for sums of what was `requantized` so.
     """
-    if (parameters := own_parameters(op)) is None or parameters[0] == 1:
+    if (parameters := _own_parameters(op)) is None or parameters[0] == 1:
         return None
     (scale, zero), data, met = parameters, op.inputs[0], []
 

@@ -5,13 +5,14 @@ from xdsl.ir import SSAValue
 
 from xrelay.backend.target import Target
 from xrelay.dialects.builder.driver import drive
-from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
+from xrelay.dialects.ir.tensor_op import spec_of
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Elementwise
 from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.passes.legalize.offer import Offer
 from xrelay.passes.legalize.units import signed
 from xrelay.passes.legalize.units.lookup import make_lookups
+from xrelay.passes.neighbours import producer
 from xrelay.passes.simplify.dead_code import remove_dead_code
 
 _CHEAP = "add", "subtract", "multiply", "maximum", "minimum", "clip", "nn.relu", "cast"
@@ -31,7 +32,5 @@ def look_up_costly_functions(module: ModuleOp) -> None:
 
 
 def _is_dequantized_uint8(value: SSAValue) -> bool:
-    op = value.owner
-    if not isinstance(op, TensorOp) or not isinstance(op.spec, Dequantize):
-        return False
-    return tensor_type(op.inputs[0]).dtype == "uint8"
+    op = producer(value, Dequantize)
+    return op is not None and tensor_type(op.inputs[0]).dtype == "uint8"

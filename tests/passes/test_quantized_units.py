@@ -184,15 +184,16 @@ def test_a_quantized_bias_is_exported_inside_its_convolution(tmp_path):
     np.testing.assert_allclose(found, xrelay.interpret(module, SAMPLES[0]), atol=1e-6)
 
 
-@pytest.mark.parametrize("axis", [1, -1])
-def test_a_batch_norm_between_pairs_is_a_unit(axis):
+@pytest.mark.parametrize(("axis", "is_affine"), [(1, True), (-1, True), (1, False)])
+def test_a_batch_norm_between_pairs_is_a_unit(axis, is_affine):
     scale, zero_point = np.float32(0.03), np.int8(-3)
 
     def program(x):
         gamma = relay.qnn.dequantize(np.int8([40, -7, 0]), scale, np.int8(0))
         beta, mean, variance = floats(3, 3)
         data = relay.qnn.dequantize(x, scale, zero_point)
-        result = relay.nn.batch_norm(data, gamma, beta, mean, abs(variance), axis=axis)[0]
+        options = {"axis": axis, "scale": is_affine, "center": is_affine}
+        result = relay.nn.batch_norm(data, gamma, beta, mean, abs(variance), **options)[0]
         return relay.qnn.quantize(relay.nn.relu(result), scale, zero_point)
 
     module = relay.trace(program, x=relay.tensor((2, 3, 4, 3), "int8"))
@@ -221,4 +222,23 @@ def test_operator_form_is_respelled_too(product, shape):
     report = xrelay.partition(module, npu)
     assert any("nn.conv2d" in region.ops for region in report.regions)
     assert {each.op for each in report.fallbacks} <= {"transpose"}
+    np.testing.assert_array_equal(xrelay.interpret(module, x), expected)
+
+
+def with_a_far_zero_point(x):
+    weight = relay.qnn.dequantize(np.int8([[9, -70]] * 4), np.float32(0.01), np.int32(200))
+    return pair(relay.nn.dense(pair(x, 0.05), relay.transpose(weight)), 0.3)
+
+
+def with_limits_that_are_ties(x):
+    clipped = relay.clip(pair(x * 3, 0.5), -0.25, 1.25)
+    return relay.qnn.quantize(clipped, np.float32(0.5), np.int8(0), ties="away")
+
+
+@pytest.mark.parametrize("name", ["legalize", "fake-quantization-to-integer"])
+@pytest.mark.parametrize("program", [with_a_far_zero_point, with_limits_that_are_ties])
+def test_ops_on_integers_keep_their_own_numbers(program, name):
+    module, x = relay.trace(program, x=relay.tensor((1, 2, 4, 4))), floats(1, 2, 4, 4)
+    expected = xrelay.interpret(module, x)
+    xrelay.apply(module, name, [xrelay.Target("npu", ["*"], quantized="int8")])
     np.testing.assert_array_equal(xrelay.interpret(module, x), expected)

@@ -39,6 +39,8 @@ def simplified(function, x):
         (lambda x: x * 0, ["multiply"]),
         (lambda x: x / x, ["divide"]),
         (lambda x: 1 / x, ["divide"]),
+        (lambda x: 1 / relay.sqrt(x), ["rsqrt"]),
+        (lambda x: 2 / relay.sqrt(x), ["sqrt", "divide"]),
         (lambda x: x * np.ones((2, 1), np.float32), ["multiply"]),
         (lambda x: relay.negative(-x), []),
         (lambda x: relay.nn.dropout(x)[0], []),
@@ -230,3 +232,14 @@ def test_doubling_constants_stop_growing():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 16 << 20
+
+
+@pytest.mark.parametrize("rank", [relay.argmax, relay.argmin, relay.argsort])
+@pytest.mark.parametrize(("scale", "count"), [(0.1, 1), (-0.1, 2), (1e38, 2), ([1, 9, 1, 1], 2)])
+def test_bytes_are_ranked_where_they_have_the_order_of_their_floats(rank, scale, count):
+    def program(x):
+        return rank(relay.qnn.dequantize(x, np.float32(scale), np.int8(3)), axis=1)
+
+    ops, before, after = simplified(program, np.int8([[90, 70, 127, -128], [5, 5, -7, -7]]))
+    assert len(ops) == count
+    np.testing.assert_array_equal(after, before)

@@ -1,7 +1,6 @@
 """Twins of `image.resize`. Many of its modes agree at the sizes that a model uses."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from xrelay.dialects.ops.upsampling import Upsampling
 from xrelay.passes.legalize.twins.spelling import Twin
 
 _MODES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
-_LAYOUTS = {"NCHW": (2, 3), "NHWC": (1, 2)}
 
 
 def _stretches(spec: Resize, data: Term) -> list[Stretch] | None:
@@ -22,15 +20,14 @@ def _stretches(spec: Resize, data: Term) -> list[Stretch] | None:
     new = spec.infer(ShapeRules(), data.type).shape
     axes = spec.changes(data.shape, new)
     sizes = [each[axis] for each in (data.shape, new) for axis in axes]
-    if spec.crops or spec.keep_aspect_ratio_policy != "stretch" or not dims.is_static(sizes):
+    is_plain = not spec.crops and spec.keep_aspect_ratio_policy == "stretch"
+    if not is_plain or not dims.is_static(sizes) or 0 in sizes:
         return None
-    if 0 in sizes:
-        return None
-    old: Any = data.shape
-    return [
-        Stretch(axis, old[axis], new[axis], scale or new[axis] / old[axis], 0, 1)  # type: ignore[arg-type, operator]
-        for axis, scale in sorted(axes.items())
-    ]
+    found = []
+    for axis, scale in sorted(axes.items()):
+        before, after = (dims.evaluate(shape[axis], {}) for shape in (data.shape, new))
+        found.append(Stretch(axis, before, after, scale or after / before, 0, 1))
+    return found
 
 
 def _sampling(spec: Resize, data: Term) -> dict[int, list[float]] | None:
@@ -72,7 +69,7 @@ def as_upsampling(layout: str, aligned: bool, spec: Resize, relay: Ops, data: Te
     if not stretches or data.rank != 4 or spec.method == "cubic" or spec.out_dtype:
         return None
     scales = {each.axis: each.new / each.old for each in stretches}
-    height, width = (scales.get(axis, 1) for axis in _LAYOUTS[layout])
+    height, width = (scales.get(layout.index(letter), 1) for letter in "HW")
     other = Upsampling(
         scale_h=height, scale_w=width, layout=layout, method=spec.method, align_corners=aligned
     )
@@ -86,7 +83,7 @@ def as_broadcast(spec: Resize, relay: Ops, data: Term) -> Term | None:
         return None
     narrow = wide = data.shape
     for axis, read in reversed(places.items()):
-        old: Any = data.shape[axis]
+        old = dims.evaluate(data.shape[axis], {})
         if read != np.arange(old).repeat(len(read) // old).tolist():
             return None
         narrow, wide = (
@@ -104,7 +101,7 @@ TWINS = (
     ),
     *(
         Twin(Resize, Upsampling, partial(as_upsampling, layout, aligned), is_last=True)
-        for layout in _LAYOUTS
+        for layout in ("NCHW", "NHWC")
         for aligned in (False, True)
     ),
     Twin(Resize, BroadcastTo, as_broadcast),

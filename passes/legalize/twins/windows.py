@@ -30,8 +30,10 @@ from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.dialects.ops.reduce import Max, Mean, Reduction
 from xrelay.dialects.ops.windows import Window, Windowed, permute
 from xrelay.passes.legalize.twins.spelling import Twin, weight_elements
+from xrelay.passes.simplify.batch_norm import scale_and_shift
 
-_IMAGE_AXES: dict[tuple[int, ...], str] = {(2, 3): "NCHW", (1, 2): "NHWC"}
+IMAGE_LAYOUTS: dict[tuple[int, ...], str] = {(2, 3): "NCHW", (1, 2): "NHWC"}
+"""The layout of an image, by the axes of its height and width."""
 _PER_AXIS = {"strides": 1, "dilation": 1, "pool_size": 1, "kernel_size": 1, "output_padding": 0}
 """Each such attribute, with its entry for an axis on which the window does not move."""
 
@@ -98,8 +100,8 @@ def with_padding_apart(
 def _as_image(spec: Reduction, data: Term) -> tuple[Term, str] | None:
     """The data as an image, and its layout, such that the reduced axes are height and width."""
     axes, shape = spec.axes(data.rank), data.shape
-    if data.rank == 4 and axes in _IMAGE_AXES:
-        return data, _IMAGE_AXES[axes]
+    if data.rank == 4 and axes in IMAGE_LAYOUTS:
+        return data, IMAGE_LAYOUTS[axes]
     if not axes or axes[-1] - axes[0] >= len(axes):
         return None
     outer, inner = shape[: axes[0]], shape[axes[-1] + 1 :]
@@ -184,15 +186,10 @@ def batch_norm_as_convolution(
     layout = {1: "NCHW", 3: "NHWC"}.get(spec.axis % 4) if data.rank == 4 else None
     if not layout or data.dtype != "float32" or not spec_of(data.value, Dequantize):
         return None
-    arrays = [
-        array.astype(np.float64) for x in vectors if (array := weight_elements(x)) is not None
-    ]
-    if len(arrays) < len(vectors):
+    arrays = [array for array in map(weight_elements, vectors) if array is not None]
+    if len(arrays) < len(vectors) or not (found := scale_and_shift(spec, arrays, "float32")):
         return None
-    gamma, beta, mean, variance = arrays
-    with np.errstate(all="ignore"):
-        factor = gamma / np.sqrt(variance + spec.epsilon)
-        weight, bias = np.array([factor, beta - mean * factor], np.float32)
+    weight, bias = found
     sizes: dict[str, Any] = {"groups": len(bias), "channels": len(bias), "kernel_size": (1, 1)}
     scaled = relay.nn.conv2d(data, weight.reshape(-1, 1, 1, 1), data_layout=layout, **sizes)
     return [relay.nn.bias_add(scaled, bias, spec.axis), *vectors[2:]]

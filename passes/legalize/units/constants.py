@@ -6,7 +6,6 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xrelay.analysis.quantized import (
-    DEQUANTIZE,
     Quantization,
     Unit,
     output_axis,
@@ -27,7 +26,8 @@ from xrelay.dialects.ops.normalization import BiasAdd, along
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
 from xrelay.dialects.ops.reshape import Reshaping
 from xrelay.passes.legalize.offer import Offer
-from xrelay.passes.legalize.units.building import dequantize, rebuilt
+from xrelay.passes.neighbours import producer
+from xrelay.passes.quantized_ops import dequantize, rebuilt
 from xrelay.passes.rewriting import Replacement, Rule, RuleSet, rule
 from xrelay.passes.simplify.constants import fold_constants
 
@@ -43,8 +43,7 @@ def folding_rules(offer: Offer) -> RuleSet:
     @rule(Transpose, Reshaping, StridedSlice)
     def move_integers(op: TensorOp, builder: Builder) -> Replacement:
         """f(dq(weight)) = dq(f(weight)). Moving the channels' numbers shows their new axis."""
-        source = op.inputs[0].owner
-        if not isinstance(source, TensorOp) or source.name != DEQUANTIZE or op.runtime_operands:
+        if not (source := producer(op.inputs[0], Dequantize)) or op.runtime_operands:
             return None
         codes, how = constant_array(source.inputs[0]), parameters_of(source)
         if codes is None or how is None or how.block_size > 0 or op.mentioned_symbols:

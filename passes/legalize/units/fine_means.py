@@ -21,9 +21,10 @@ from xrelay.dialects.ops.reduce import Mean
 from xrelay.dialects.ops.reshape import Reshape
 from xrelay.dialects.ops.windows import permute
 from xrelay.passes.legalize.offer import Offer
-from xrelay.passes.legalize.units.building import dequantize, rebuilt
+from xrelay.passes.legalize.twins.windows import IMAGE_LAYOUTS
+from xrelay.passes.neighbours import producer
+from xrelay.passes.quantized_ops import dequantize, rebuilt
 
-_MEAN_LAYOUTS: dict[tuple[int, ...], str] = {(2, 3): "NCHW", (1, 2): "NHWC"}
 _BASE = 127
 _MOST_PIXELS = 1 << 15
 """More could overflow the accumulator."""
@@ -33,20 +34,15 @@ def fine_mean(
     builder: Builder, offer: Offer, end: TensorOp, source: SSAValue, entries: Array
 ) -> SSAValue | None:
     """What replaces `end`, which quantises a pool of `entries` looked up by `source`."""
-    pool = end.inputs[0].owner
-    if not isinstance(pool, TensorOp) or not (layout := _layout_of_mean(pool)):
-        return None
-    if not offer.is_open(pool):
+    pool = producer(end.inputs[0])
+    if not pool or not (layout := _layout_of_mean(pool)) or not offer.is_open(pool):
         return None
     sizes = dict(zip(layout, tensor_type(source).shape))
     channels, height, width = (sizes[letter] for letter in "CHW")
     if not (isinstance(channels, int) and isinstance(height, int) and isinstance(width, int)):
         return None
-    if (
-        not channels
-        or not 0 < height * width <= _MOST_PIXELS
-        or tensor_type(end.inputs[1]).size != 1
-    ):
+    is_per_tensor = all(tensor_type(each).size == 1 for each in end.inputs[1:])
+    if not (is_per_tensor and channels and 0 < height * width <= _MOST_PIXELS):
         return None
     if entries.dtype != np.float32 or not np.isfinite(entries).all():
         return None
@@ -59,10 +55,7 @@ def fine_mean(
         np.asarray(1 / (height * width), np.float32), np.zeros(()), None, "int8"
     )
     convolution = Conv2d(
-        groups=channels,
-        channels=channels,
-        kernel_size=weight.shape[2:],
-        data_layout=layout,
+        groups=channels, channels=channels, kernel_size=weight.shape[2:], data_layout=layout
     )
     means = builder.emit(
         convolution,
@@ -86,7 +79,7 @@ def _layout_of_mean(op: TensorOp) -> str | None:
         is_padded = spec.auto_pad or np.any(spec.pads())
         return (spec.layout or "NCHW") if is_whole and not is_padded else None
     if isinstance(spec, Mean) and len(shape) == 4 and not op.runtime_operands:
-        return _MEAN_LAYOUTS.get(spec.axes(4))
+        return IMAGE_LAYOUTS.get(spec.axes(4))
     return spec.layout if isinstance(spec, GlobalAvgPool2d) else None
 
 

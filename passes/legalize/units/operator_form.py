@@ -16,7 +16,6 @@ from xrelay.analysis.quantized import Quantization, quantization_of
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dtypes import Array
-from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops import quantization as qnn
@@ -25,14 +24,14 @@ from xrelay.dialects.ops.matmul import Dense, Matmul
 from xrelay.dialects.ops.normalization import BiasAdd
 from xrelay.passes.legalize.offer import Offer
 from xrelay.passes.legalize.replacing import Replacer
-from xrelay.passes.legalize.units.building import dequantize, quantize
+from xrelay.passes.neighbours import producer, sole_producer
 from xrelay.passes.partition.base import Notes, PartitioningPass
+from xrelay.passes.quantized_ops import dequantize, quantize
 from xrelay.passes.rewriting import Replacement, Rule, rewrite_to_fixpoint, rule
 from xrelay.passes.simplify.dead_code import remove_dead_code
-from xrelay.passes.simplify.folding import fold
+from xrelay.passes.simplify.folding import folded_array
 
 PRODUCTS = qnn.QuantizedMatmul, qnn.QuantizedConvolution
-_DEEPEST_CONSTANT = 6
 _TAME_SCALES = 1e-15, 1e13
 """Between these, no product of dequantised values overflows or is subnormal."""
 
@@ -54,13 +53,13 @@ class OperatorFormToQdq(PartitioningPass):
 def rules(offer: Offer) -> Rule:
     @rule(qnn.Quantize)
     def as_unit(op: TensorOp, builder: Builder) -> Replacement:
-        scaling = source_of(op.inputs[0], Multiply)
-        cast = source_of(scaling.inputs[0] if scaling else op.inputs[0], Cast)
+        scaling = sole_producer(op.inputs[0], Multiply)
+        cast = sole_producer(scaling.inputs[0] if scaling else op.inputs[0], Cast)
         if cast is None or tensor_type(cast.results[0]).dtype != "float32":
             return None
-        addition = source_of(cast.inputs[0], BiasAdd, Add)
+        addition = sole_producer(cast.inputs[0], BiasAdd, Add)
         sums = (addition or cast).inputs[0]
-        product = source_of(sums, *PRODUCTS)
+        product = sole_producer(sums, *PRODUCTS)
         if product is None or tensor_type(sums).shape != tensor_type(op.inputs[0]).shape:
             return None
         if not all(offer.is_open(each) for each in (op, product)):
@@ -88,37 +87,13 @@ def _is_taken(offer: Offer, core: SSAValue, result: SSAValue) -> bool:
 
 def _has_spelling(offer: Offer, core: SSAValue) -> bool:
     """Whether a later step makes the product one that is taken, as with `nn.conv1d`."""
-    op = core.owner
-    return (
-        bool(offer.target.quantized)
-        and isinstance(op, TensorOp)
-        and Replacer(offer).can_respell(op)
-    )
-
-
-def source_of(value: SSAValue, *kinds: type[OpDef]) -> TensorOp | None:
-    """The op that makes a value for one reader, if it is of these kinds."""
-    op = value.owner
-    fits = isinstance(op, TensorOp) and isinstance(op.spec, kinds) and value.has_one_use()
-    return op if fits and isinstance(op, TensorOp) else None
-
-
-def _known(value: SSAValue, depth: int = _DEEPEST_CONSTANT) -> Array | None:
-    """The elements of a constant, or of a few ops on constants."""
-    op = value.owner
-    if not isinstance(op, TensorOp) or not depth or len(op.results) > 1:
-        return constant_array(value)
-    arrays = []
-    for arg in op.args:
-        if (array := _known(arg, depth - 1)) is None:
-            return None
-        arrays.append(array)
-    return results[0] if (results := fold(op, arrays)) else None
+    op = producer(core)
+    return bool(offer.target.quantized and op and Replacer(offer).can_respell(op))
 
 
 def _factors(value: SSAValue) -> list[Array | None]:
-    op = source_of(value, Multiply)
-    return [*_factors(op.inputs[0]), _known(op.inputs[1])] if op else [_known(value)]
+    op = sole_producer(value, Multiply)
+    return [*_factors(op.inputs[0]), folded_array(op.inputs[1])] if op else [folded_array(value)]
 
 
 def _channel_axes(product: TensorOp) -> tuple[int, int]:
@@ -148,11 +123,11 @@ def _quantizations(
     """
     data, weight = product.inputs[:2]
     given = _with_early_parameters(end)
-    division = scaling and source_of(scaling.inputs[1], Divide)
+    division = scaling and sole_producer(scaling.inputs[1], Divide)
     terms = _factors(division.inputs[0] if division else scaling.inputs[1]) if scaling else []
-    divisor = _known(division.inputs[1]) if division else np.ones(())
+    divisor = folded_array(division.inputs[1]) if division else np.ones(())
     factors = [each.astype(np.float64) for each in terms if each is not None]
-    data_zero, weight_zero = map(_known, product.inputs[2:4])
+    data_zero, weight_zero = map(folded_array, product.inputs[2:4])
     if given is None or given.axis is not None or len(factors) < len(terms):
         return None
     if divisor is None or data_zero is None or weight_zero is None:
@@ -183,7 +158,7 @@ def _quantizations(
 
 
 def _with_early_parameters(end: TensorOp) -> Quantization | None:
-    scale, zero_point = map(_known, end.inputs[1:])
+    scale, zero_point = map(folded_array, end.inputs[1:])
     if scale is None or zero_point is None or scale.size != 1:
         return None
     return checked_quantization(scale, zero_point, 0, tensor_type(end.results[0]).dtype)
@@ -207,10 +182,8 @@ def _float_products(product: TensorOp) -> list[OpDef]:
     """The ways to say the product on floats."""
     if isinstance(spec := product.spec, qnn.QuantizedConvolution):
         return [spec.convolution.replace(out_dtype="")]
-    has_matrix = tensor_type(product.inputs[1]).rank == 2
-    return (
-        [Matmul(), Dense()] if has_matrix and _known(product.inputs[1]) is not None else [Matmul()]
-    )
+    weight = folded_array(product.inputs[1])
+    return [Matmul(), Dense()] if weight is not None and weight.ndim == 2 else [Matmul()]
 
 
 def _unit(
@@ -224,7 +197,7 @@ def _unit(
 ) -> tuple[SSAValue, SSAValue] | None:
     """The result of the core, and that of the unit."""
     data, weight = product.inputs[:2]
-    if isinstance(core, Dense) and (codes := _known(weight)) is not None:
+    if isinstance(core, Dense) and (codes := folded_array(weight)) is not None:
         weight = builder.constant(codes.T)
         of_weight = replace(of_weight, axis=None if of_weight.axis is None else 0)
     operands = dequantize(builder, data, of_data), dequantize(builder, weight, of_weight)

@@ -38,7 +38,8 @@ from xrelay.dialects.ops.pooling import MaxPool
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
 from xrelay.dialects.ops.reduce import Reduction
 from xrelay.passes.legalize.offer import Offer
-from xrelay.passes.legalize.units.building import dequantize, quantize, rebuilt
+from xrelay.passes.neighbours import readers_of
+from xrelay.passes.quantized_ops import dequantize, quantize, rebuilt
 from xrelay.passes.rewriting import Replacement, Rule, RuleSet, rule
 
 
@@ -74,7 +75,7 @@ def forward_rules(offer: Offer) -> Rule:
         how, *others = (_pair_at(each.owner, DEQUANTIZE) for each in operands)
         if how is None or any(other != how for other in others) or not stays_on_grid(op, how):
             return None
-        readers = [use.operation for result in op.results for use in result.uses]
+        readers = readers_of(op)
         if all(each.name == QUANTIZE for each in readers) or not offer.is_open(op):
             return None
         if not any(isinstance(x, TensorOp) and _is_wanted(offer, x) for x in (op, *readers)):
@@ -142,11 +143,8 @@ def _pair_at(op: object, name: str) -> Quantization | None:
     dtypes = {tensor_type(real).dtype, how.scale.dtype.name, getattr(op.spec, "precision", "")}
     is_plain = getattr(op.spec, "ties", "even") == "even"
     is_plain &= how.dtype == "int8" and how.axis is None and dtypes <= {"float32", ""}
-    return (
-        how
-        if is_plain and 1e-30 < how.scale < 1e30 and how.zero_point in range(-128, 128)
-        else None
-    )
+    is_tame = is_plain and 1e-30 < how.scale < 1e30 and how.zero_point in range(-128, 128)
+    return how if is_tame else None
 
 
 def clip_limits(op: TensorOp) -> list[float]:

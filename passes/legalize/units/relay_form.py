@@ -36,8 +36,9 @@ from xrelay.dialects.ops.qnn_products import CONVOLUTIONS, QnnBatchMatmul, QnnDe
 from xrelay.dialects.ops.quantization import BYTES, Dequantize
 from xrelay.passes.legalize.offer import Offer
 from xrelay.passes.legalize.respelling import matched_ops
-from xrelay.passes.legalize.units.building import dequantize, quantize
-from xrelay.passes.legalize.units.operator_form import biased, checked_quantization, source_of
+from xrelay.passes.legalize.units.operator_form import biased, checked_quantization
+from xrelay.passes.neighbours import sole_producer
+from xrelay.passes.quantized_ops import dequantize, quantize
 from xrelay.passes.rewriting import Replacement, RuleSet, rule
 from xrelay.passes.simplify.dead_code import remove_dead_code
 
@@ -66,8 +67,9 @@ def qnn_to_units(module: ModuleOp, offer: Offer) -> bool:
             return None
         real, how = found
         reader = sole_reader(op.results[0])
-        if reader and _is_fixed_clip(reader) and reader not in matched and offer.is_open(reader):
-            real = _activated(builder, real, how, reader)
+        clip = reader and spec_of(reader, Clip)
+        if reader and clip and reader not in matched and offer.is_open(reader):
+            real = _activated(builder, real, how, clip)
             absorbed.add(reader)
         return quantize(builder, real, how)
 
@@ -91,14 +93,9 @@ def qnn_to_units(module: ModuleOp, offer: Offer) -> bool:
     return True
 
 
-def _is_fixed_clip(op: Operation) -> bool:
-    return isinstance(op, TensorOp) and op.definition is Clip and not op.runtime_operands
-
-
-def _activated(builder: Builder, real: SSAValue, how: Quantization, clip: Operation) -> SSAValue:
+def _activated(builder: Builder, real: SSAValue, how: Quantization, clip: Clip) -> SSAValue:
     """The clip of the integers, on the floats before them."""
-    assert isinstance(clip, TensorOp)
-    limits, widest = clip.spec_as(Clip).limits(how.dtype), extremes(numpy_dtype(how.dtype))
+    limits, widest = clip.limits(how.dtype), extremes(numpy_dtype(how.dtype))
     if tuple(limits) == tuple(widest):
         return real
     if limits == [how.zero_point, widest[1]]:
@@ -151,8 +148,8 @@ def _real(builder: Builder, op: TensorOp) -> Real | None:
 
 def _averaged(value: SSAValue) -> tuple[TensorOp, TensorOp] | None:
     """The integer mean that gives the value, and the op that widens bytes for it."""
-    mean = source_of(value, *AVERAGES)
-    start = mean and source_of(mean.inputs[0], Cast, Requantize)
+    mean = sole_producer(value, *AVERAGES)
+    start = mean and sole_producer(mean.inputs[0], Cast, Requantize)
     if not mean or not start or mean.runtime_operands or tensor_type(value).dtype != "int32":
         return None
     return (mean, start) if tensor_type(start.inputs[0]).dtype in BYTES else None
@@ -177,8 +174,8 @@ def _product(builder: Builder, value: SSAValue, how: Quantization) -> SSAValue |
 
     Only the scale of the sums decides the result. The weight's is made to fit it, if it does not.
     """
-    addition = source_of(value, BiasAdd, Add)
-    product = source_of(addition.inputs[0] if addition else value, *_PRODUCTS)
+    addition = sole_producer(value, BiasAdd, Add)
+    product = sole_producer(addition.inputs[0] if addition else value, *_PRODUCTS)
     if product is None or how.zero_point.any() or product.results[0].type != value.type:
         return None
     spec, (data, weight, *parameters) = product.spec, product.inputs

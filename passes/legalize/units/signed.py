@@ -16,7 +16,7 @@ from xrelay.dialects.ops.elementwise import BitwiseXor, Cast, Clip, Relu
 from xrelay.dialects.ops.padding import Pad
 from xrelay.dialects.ops.quantization import Dequantize, Quantize
 from xrelay.passes.legalize.offer import Offer
-from xrelay.passes.legalize.units.building import rebuilt
+from xrelay.passes.quantized_ops import rebuilt
 from xrelay.passes.rewriting import Replacement, Rule, rule
 
 _SHIFT = 128
