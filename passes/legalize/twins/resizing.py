@@ -26,6 +26,7 @@ def _stretches(spec: Resize, data: Term) -> list[Stretch] | None:
     found = []
     for axis, scale in sorted(axes.items()):
         before, after = (dims.evaluate(shape[axis], {}) for shape in (data.shape, new))
+        assert not isinstance(scale, dims.Expr)  # the sizes would not be known
         found.append(Stretch(axis, before, after, scale or after / before, 0, 1))
     return found
 
