@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from xdsl.dialects import builtin, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, DenseIntOrFPElementsAttr
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from xrelay.dialects import dims
@@ -154,20 +154,6 @@ def dense_array(numbers: Iterable[int]) -> builtin.DenseArrayBase[Any]:
     return builtin.DenseArrayBase.from_list(builtin.i64, list(numbers))
 
 
-class _LoopIndex(Scalar):
-    """The index of a loop of a `linalg.generic`. Few bodies read it, so it is made on demand."""
-
-    def __init__(self, code: ScalarCode, axis: int) -> None:
-        self.code, self.dtype, self.is_float, self.is_signed = code, INDEX, False, True
-        self.axis = axis
-        self.op: Operation | None = None
-
-    @cached_property
-    def ssa(self) -> SSAValue:  # type: ignore[override]
-        self.op = self.code.make(linalg.IndexOp, self.axis)
-        return self.op.results[0]
-
-
 @lru_cache(maxsize=1024)
 def _loop_nest(
     rank: int, reduced: int, inputs: int, *accesses: tuple[AffineExpr, ...]
@@ -254,12 +240,14 @@ class TensorCode(ScalarCode):
         rank = initial[0].rank
         accesses = [*inputs, *((each, axes(rank)) for each in initial)]
         with self.region([element_type(each.dtype) for each, _ in accesses]) as region:
-            index = [_LoopIndex(self, axis) for axis in range(rank + reduced)]
+            loops = range(rank + reduced)
+            index = [
+                Scalar(self, self.add(self.make(linalg.IndexOp, axis))[0], INDEX) for axis in loops
+            ]
             args = [Scalar(self, arg, x.dtype) for arg, (x, _) in zip(region.block.args, accesses)]
             given = zip(body(index, *args), initial)
             yielded = [self.scalar(x, each.dtype).ssa for x, each in given]
             self.add(new_op(linalg.YieldOp, {}, yielded))
-            self.ops[:0] = [each.op for each in index if each.op]
         properties = _loop_nest(rank, reduced, len(inputs), *(tuple(at) for _, at in accesses))
         operands, types = [each.ssa for each, _ in accesses], [each.ssa.type for each in initial]
         op = new_op(linalg.GenericOp, dict(properties), operands, types)

@@ -235,8 +235,16 @@ def with_limits_that_are_ties(x):
     return relay.qnn.quantize(clipped, np.float32(0.5), np.int8(0), ties="away")
 
 
+def with_a_crop_beyond_the_image(x):
+    box = np.float32([[-0.5, -0.5, 1.5, 1.5]]), np.int32([0])
+    options = {"crop_size": (4, 4), "method": "nearest_neighbor"}
+    return pair(relay.image.crop_and_resize(pair(x, 0.05, 20), *box, **options), 0.05, 20)
+
+
 @pytest.mark.parametrize("name", ["legalize", "fake-quantization-to-integer"])
-@pytest.mark.parametrize("program", [with_a_far_zero_point, with_limits_that_are_ties])
+@pytest.mark.parametrize(
+    "program", [with_a_far_zero_point, with_limits_that_are_ties, with_a_crop_beyond_the_image]
+)
 def test_ops_on_integers_keep_their_own_numbers(program, name):
     module, x = relay.trace(program, x=relay.tensor((1, 2, 4, 4))), floats(1, 2, 4, 4)
     expected = xrelay.interpret(module, x)
