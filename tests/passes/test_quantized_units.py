@@ -116,7 +116,7 @@ STEPS = (
     lambda x, y: relay.transpose(x, axes=(0, 1, 3, 2)),
     lambda x, y: relay.nn.max_pool2d(x, pool_size=(3, 3), padding=(1, 1)),
     lambda x, y: relay.nn.pad(x, pad_width=((0, 0), (0, 0), (1, -1), (0, 0))),
-    lambda x, y: relay.nn.pad(x, np.float32(0.33), pad_width=((0, 0), (0, 0), (0, 0), (-1, 1))),
+    lambda x, y: relay.nn.pad(x, ((0, 0), (0, 0), (0, 0), (-1, 1)), np.float32(0.33)),
     lambda x, y: relay.strided_slice(relay.concatenate([x, y], axis=1), (0, 1), (1, 3)),
 )
 
