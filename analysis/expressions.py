@@ -21,6 +21,7 @@ from xrelay.analysis.relay_names import Name, add_relay_name, relay_name
 from xrelay.analysis.relay_views import Attrs, CheckedType, Data
 from xrelay.dialects.builder import tracing
 from xrelay.dialects.dtypes import zero_of
+from xrelay.dialects.errors import Error
 from xrelay.dialects.functions import is_outlined, returned
 from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.call import CallOp
@@ -193,8 +194,16 @@ class Call(metaclass=_Kind):
     )
 
     def __new__(cls, op: Any, args: Sequence[Any], attrs: Any = None, *_: object) -> Any:
-        name = own_name(str(getattr(op, "name", op)).removeprefix("relay."))
-        return tracing.call_op(get_definition(name), *args, **(attrs or {}))
+        """The operands go by name, since Relay's Python functions mix them with attributes."""
+        definition = get_definition(own_name(str(getattr(op, "name", op)).removeprefix("relay.")))
+        declared, args = definition.operands, list(args)
+        if declared and declared[-1].variadic:
+            flat = [x for arg in args for x in (arg if isinstance(arg, tuple | list) else (arg,))]
+            args = [*flat[: len(declared) - 1], flat[len(declared) - 1 :]]
+        if len(args) > len(declared):
+            raise Error(f"{definition.name}: too many operands")
+        named = {operand.name: arg for operand, arg in zip(declared, args)}
+        return tracing.call_op(definition, **named, **(attrs or {}))
 
 
 class TupleGetItem(metaclass=_Kind):

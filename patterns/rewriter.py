@@ -1,6 +1,6 @@
 """Relay's `rewrite`: replace each match by what a callback builds, until nothing changes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,11 +15,13 @@ from xrelay.analysis.uses import is_removable, reads
 from xrelay.dialects import functions
 from xrelay.dialects.builder import tracing
 from xrelay.dialects.builder.driver import RootedPattern, Sweep, drive
-from xrelay.dialects.builder.graph import Builder
+from xrelay.dialects.builder.graph import Builder, learn_locals
+from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error, describe
+from xrelay.dialects.ir.attributes import substitute_literal
 from xrelay.dialects.ir.base import RelayOp
-from xrelay.dialects.ir.types import describe_types
-from xrelay.dialects.ir.xdsl_internals import all_ops
+from xrelay.dialects.ir.types import describe_types, substitute_type
+from xrelay.dialects.ir.xdsl_internals import all_ops, set_type
 from xrelay.dialects.language import ClosureOp
 from xrelay.patterns.part import op_of, parts
 from xrelay.patterns.pattern import Pattern
@@ -134,6 +136,7 @@ class _Matches:
                 old[:] = root.results
             if not new or new == old:
                 return None
+            _hand_over_locals(old, new, list(_between(last, follower)))
             before, after = ([value.type for value in values] for values in (old, new))
             if before != after:
                 raise Error(
@@ -209,6 +212,36 @@ def _last_root(found: Match) -> tuple[Operation, list[Operation]] | None:
             late[op] = None
             effect_is_late = effect_is_late or has_effect(op)
     return op, list(filter(None, late))
+
+
+def _between(start: Operation, end: Operation | None) -> Iterator[Operation]:
+    op = start.next_op
+    while op is not None and op is not end:
+        yield op
+        op = op.next_op
+
+
+def _hand_over_locals(old: list[SSAValue], new: list[SSAValue], built: list[Operation]) -> None:
+    """Where a root that will go binds a dim, the new op that decides that dim takes its name."""
+    read = {value for op in built for value in reads(op)}.union(new)
+    freed = {
+        local
+        for root in map(op_of, old)
+        if isinstance(root, RelayOp) and root.binds and read.isdisjoint(root.results)
+        if _can_go(root) and all(each in old or each.first_use is None for each in root.results)
+        for local, _ in root.binds
+    }
+    names: dict[str, Dim] = {}
+    bound = frozenset[str]().union(*(op.bound_symbols for op in built if isinstance(op, RelayOp)))
+    learn_locals(bound, [value.type for value in new], [value.type for value in old], names)
+    if not names or len(freed.intersection(names.values())) < len(names):
+        return
+    for op in (inner for each in built for inner in each.walk()):
+        for value in (*op.results, *(arg for region in op.regions for arg in region.block.args)):
+            set_type(value, substitute_type(value.type, names))
+        if isinstance(op, RelayOp):
+            op.substitute(names, {})
+            op.set_literal("binds", substitute_literal(op.binds, names) or None)
 
 
 def _can_go(op: Operation) -> bool:

@@ -1,6 +1,7 @@
 """The pattern language: matching, explaining, partitioning and rewriting."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -338,6 +339,43 @@ def test_rewrite_once_takes_only_the_outermost_match_of_a_recursive_pattern():
     module, callback = traced(lambda a, b: (chain(a), chain(b))), AddRelu()
     assert main_ops(rewrite(callback, module)) == ["exp", "tanh", "tanh", "tanh", "nn.relu"] * 2
     assert main_ops(rewrite(callback, module)).count("nn.relu") == 4
+
+
+class Rebuild(DFPatternCallback):
+    def __init__(self, name):
+        super().__init__(rewrite_once=True)
+        self.pattern = is_op(name)(None)
+
+    def callback(self, pre, post, node_map):
+        return relay.Call(post.op, post.args, post.attrs)
+
+
+@pytest.mark.parametrize("name", ["nn.pad", "gather", "adv_index", "concatenate", "argwhere"])
+def test_a_call_is_built_again_from_its_parts(name):
+    def program(a, b):
+        places = relay.argwhere(a)
+        picked = relay.adv_index([b, relay.take(places, 0, axis=1)])
+        joined = relay.concatenate([picked, relay.gather(a, 0, np.int32([[1, 0, 1, 0]]))])
+        return relay.nn.pad(joined, ((0, 1), (0, 0)), 5.0)
+
+    module = rewrite(Rebuild(name), traced(program))
+    assert xrelay.structurally_equal(module, traced(program))
+
+
+def test_a_rewrite_replaces_an_op_whose_data_decides_a_dim():
+    def program(a, b):
+        places = relay.argwhere(a > b)
+        return relay.zeros((places.shape[0], 2)) + places.astype("float32")
+
+    def replace(x):
+        places = relay.argwhere(relay.transpose(x))
+        return relay.reverse(places + relay.zeros((places.shape[0], 1), "int32"), 1)
+
+    module = traced(program)
+    rewrite(Rewrite(is_op("argwhere")(wildcard("x")), replace, rewrite_once=True), module)
+    verify(module)
+    for run in partial(xrelay.interpret, module), xrelay.compile(module):
+        assert sorted(run(A, B).tolist()) == np.argwhere(A > B).tolist()
 
 
 def test_a_rewrite_must_keep_the_type():
