@@ -43,10 +43,11 @@ def error_at(op: Operation, cause: object) -> Error:
     return Error(f"{describe(op)}: {cause}")
 
 
-def suggestion(name: str, valid: Iterable[str]) -> str:
+def suggestion(given: object, valid: Iterable[str]) -> str:
     """The end of a message about a misspelt name, or nothing if no valid name is near."""
     from difflib import get_close_matches
 
+    name = str(given)
     names = [each for each in valid if each != name]
     nearest = [each for each in names if each.rpartition(".")[2] == name.lower()]
     nearest = nearest or get_close_matches(name, names, n=1, cutoff=0.5)

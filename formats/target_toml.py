@@ -8,7 +8,7 @@ from typing import Any
 
 from xrelay.backend.limits import TYPE_KEYS, Limits, LimitTable
 from xrelay.backend.target import Target
-from xrelay.dialects.errors import Error, suggestion
+from xrelay.dialects.errors import Error, source_error, suggestion
 from xrelay.dialects.ops import all_definitions, get_definition
 from xrelay.dialects.other_names import own_name
 from xrelay.formats.atomic import read_text
@@ -33,10 +33,23 @@ def read_target(path: Path) -> Target:
     text = read_text(path)
     try:
         return _target(tomllib.loads(text), path.stem)
-    except (Error, ValueError) as error:  # tomllib's errors are ValueErrors
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_error(path, text, str(error)) from None
+    except (Error, ValueError) as error:
         raise Error(f"{path}: {error}") from None
     except RecursionError:
         raise Error(f"{path}: it is nested too deeply") from None
+
+
+def _syntax_error(path: Path, text: str, message: str) -> Error:
+    """Shows the line, and names a character such as a curly quote or a no-break space."""
+    if not (found := re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message)):
+        return Error(f"{path}: {message}")
+    line, column = int(found[2]), int(found[3])
+    source = text.split("\n")[line - 1]
+    character = source[column - 1 : column]
+    cause = found[1] if character.isascii() else f"unexpected character {character!r}"
+    return source_error(str(path), line, column, source, cause)
 
 
 def _target(table: dict[str, Any], default_name: str) -> Target:

@@ -75,13 +75,13 @@ class _ShapeReader:
         return [old if isinstance(old, int) else new for old, new in pairs]
 
     def _dim(self, name: str, axis: int, size: Any) -> Dim:
-        if size is None or size == -1:
+        if size is None or (isinstance(size, Integral) and size == -1):
             return self._fresh(name, axis)
         if isinstance(size, str) and size:
             return self._symbol(size)
         if isinstance(size, Expr):
             return size
-        if isinstance(size, Integral) and int(size) >= 0:
+        if isinstance(size, Integral) and 0 <= int(size) < 2**63:
             return int(size)
         raise Error(f"{size!r} is not a size or the name of a dim")
 

@@ -1,7 +1,6 @@
 """Parses and prints the IR."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from typing import Any
@@ -17,13 +16,13 @@ from xdsl.utils.lexer import Input, Span
 
 from xrelay.dialects.dialect import new_context
 from xrelay.dialects.dtypes import Array
-from xrelay.dialects.errors import Error, source_error, suggestion
+from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.weights import INLINE_ELEMENTS, InlinePrinter, WeightsAttr, supply_weights
 from xrelay.dialects.ir.xdsl_internals import resume_from
-from xrelay.dialects.locations import line_location
 from xrelay.dialects.process import DEEPEST_NESTING, nesting_room
 from xrelay.dialects.state import initial_values
+from xrelay.formats.source_text import Source
 
 FORMAT_VERSION = 1
 _VERSION = re.compile(r"^// xrelay format version (\S+)", re.MULTILINE)
@@ -43,21 +42,16 @@ def _check_strings(text: str, name: str) -> None:
 class _LocatingParser(Parser):
     """Gives each op without a location its line, and limits the nesting."""
 
-    def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
-        super().__init__(context, text, name)
-        self._starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        self._name, self._first_line, self._depth = name, first_line, 0
+    def __init__(self, context: Context, source: Source) -> None:
+        super().__init__(context, source.text, source.filename)
+        self._source, self._depth = source, 0
         self._types: dict[str, TypeAttribute | None] = {}
-
-    def place(self, position: int) -> tuple[int, int]:
-        index = bisect_right(self._starts, position) - 1
-        return index + self._first_line, position - self._starts[index] + 1
 
     def parse_operation(self) -> Operation:
         start = self.pos
         op = super().parse_operation()
         if isinstance(op.location, UnknownLoc):
-            op.location = line_location(self._name, *self.place(start))
+            op.location = self._source.location(start)
         return op
 
     def parse_optional_region(
@@ -103,11 +97,11 @@ def parse_ir(
         )
     if not text.strip():
         raise Error(f"{name} is empty")
-    parser = None
+    parser, source = None, Source(text, name, first_line)
     try:
         _check_strings(text, name)
         with nesting_room():
-            parser = _LocatingParser(context or new_context(), text, name, first_line)
+            parser = _LocatingParser(context or new_context(), source)
             if weights is not None:
                 supply_weights(parser, weights)
             return parser.parse_module(implicit_module)
@@ -127,10 +121,9 @@ def parse_ir(
     ) as error:
         # xDSL lets these out of some malformed attributes and ops.
         position, cause = parser.pos if parser else 0, str(error).partition("\n")[0] or "malformed"
-    before = text[:position]
-    line, column = before.count("\n"), position - before.rfind("\n")
-    source = text[position - column + 1 :].partition("\n")[0]
-    raise source_error(name, line + first_line, column, source, cause)
+    if cause.startswith("Unexpected character"):  # which xDSL quotes raw, and may be invisible
+        cause = f"unexpected character {text[position]!r}"
+    raise source.error(position, cause)
 
 
 def stored_constants(module: ModuleOp) -> list[WeightsAttr]:

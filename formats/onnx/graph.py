@@ -151,13 +151,13 @@ class Scope:
         return [self.value(name) for name in outputs]
 
     def convert_all(self, nodes: Sequence[NodeProto], outputs: Collection[str]) -> None:
+        """Nodes are sorted only once one reads a name too early. A node whose results have no one
+        rank is tried again in the form that `sinking` gives it."""
         location, pending = self.builder.location, list(reversed(nodes))
         is_sorted, attempts = False, Counter[str]()
         while pending:
             node = pending.pop()
-            if not is_sorted and any(
-                n not in self.values and n not in self for n in names_read(node)
-            ):
+            if not is_sorted and not all(n in self.values or n in self for n in names_read(node)):
                 pending, is_sorted = in_order([node, *reversed(pending)], self.values)[::-1], True
                 continue
             try:
@@ -216,6 +216,7 @@ class Scope:
         return self._expand_standard(node) if results is NotImplemented else results
 
     def _expand_standard(self, node: Node) -> list[Any]:
+        """Convert the function body by which ONNX defines the op."""
         schema = node.signature.schema
         if schema is None or not body_opsets(schema):
             raise Error("the op is not supported")
@@ -291,5 +292,5 @@ def _type_proto(value: Any) -> TypeProto:
     if is_tensor(value):
         shape = [dim if isinstance(dim, int) else str(dim) for dim in value.type.shape]
         return helper.make_tensor_type_proto(element_code(value.type.dtype), shape)
-    dtype = value.dtype if isinstance(value, Items) else form_of(value).dtype
+    dtype = value.dtype if isinstance(value, Items) else form_of(value).dtype  # ranks may differ
     return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element_code(dtype), None))

@@ -25,7 +25,7 @@ from xrelay.formats.onnx.memory import Blocks
 from xrelay.runtime.crew import Crew
 
 RawData: TypeAlias = dict[str, Callable[[], Array]]
-"""For the initializers whose bytes were taken out of the message, what waits for those."""
+"""By an initializer's name, a function that waits until its bytes are read, and returns them."""
 
 _LARGE, _WORTH_A_THREAD, _PIECE = 4096, 256 << 10, 8 << 20
 _VARINT, _DELIMITED = 0, 2
@@ -69,6 +69,8 @@ def _fill(array: Array, file: BinaryIO) -> None:
 
 
 class _Splitter:
+    """Splits a binary file into a message and the bytes of its large initializers."""
+
     def __init__(self, path: Path, file: BinaryIO, crew: Crew) -> None:
         self._path, self._file, self._crew = path, file, crew
         self._size, self._blocks = os.fstat(file.fileno()).st_size, Blocks()

@@ -12,10 +12,10 @@ from xrelay.dialects.dtypes import FLOAT, Array, dtype_name, scalar_array
 from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.types import TensorType, describe_type
 from xrelay.formats.relay_text.declarations import DTYPES
+from xrelay.formats.relay_text.faults import SourceError, check_nesting
 from xrelay.formats.relay_text.lexical import CleanText
 from xrelay.formats.relay_text.metadata import Metadata
 from xrelay.formats.relay_text.parser import split_number
-from xrelay.formats.relay_text.source import SourceError, check_nesting
 from xrelay.formats.relay_text.tree import Constant, Literal, Meta, Variable
 
 _KINDS = {"f": "float", "i": "int", "u": "uint"}

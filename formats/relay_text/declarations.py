@@ -12,9 +12,9 @@ from xrelay.dialects.ir.types import TupleType, TypeVariable
 from xrelay.dialects.language import DataType, DataTypeOp, FnType, RefType
 from xrelay.dialects.language.data import add_data_type
 from xrelay.dialects.language.types import unsized
+from xrelay.formats.relay_text.faults import SourceError, check_nesting
 from xrelay.formats.relay_text.metadata import Metadata
 from xrelay.formats.relay_text.params import MAX_RANK
-from xrelay.formats.relay_text.source import SourceError, check_nesting
 from xrelay.formats.relay_text.tree import Meta, TypeDefinition, TypeSyntax
 from xrelay.formats.relay_text.unification import Unknown, unknowns_in
 

@@ -31,6 +31,7 @@ from xrelay.dialects.language import DataType, FnType, MatchOp, RefType, cases
 from xrelay.dialects.language.types import UnsizedType
 from xrelay.formats.relay_text import tree
 from xrelay.formats.relay_text.declarations import Declarations
+from xrelay.formats.relay_text.faults import blame, check_nesting
 from xrelay.formats.relay_text.inference import Typed
 from xrelay.formats.relay_text.operators import (
     UNMARKED,
@@ -38,9 +39,9 @@ from xrelay.formats.relay_text.operators import (
     marks_fields,
     spreads_tuple,
 )
-from xrelay.formats.relay_text.source import Source, blame, check_nesting
 from xrelay.formats.relay_text.tree import Body, Expr, Function, Variable
 from xrelay.formats.relay_text.unification import UNIT, Tensor, solved
+from xrelay.formats.source_text import Source
 
 Value: TypeAlias = SSAValue | tuple[Any, ...]
 _STRING_MARKS = {

@@ -25,10 +25,10 @@ from xrelay.dialects.ir.types import (
 from xrelay.dialects.language import FnType, RefType
 from xrelay.formats.relay_text import tree
 from xrelay.formats.relay_text.declarations import Declarations
+from xrelay.formats.relay_text.faults import SourceError, blame
 from xrelay.formats.relay_text.operator_types import Relations
 from xrelay.formats.relay_text.operators import is_binary
 from xrelay.formats.relay_text.schedule import Schedule, schedule
-from xrelay.formats.relay_text.source import SourceError, blame
 from xrelay.formats.relay_text.tree import Body, Expr, Function, Variable
 from xrelay.formats.relay_text.unification import (
     UNIT,

@@ -6,7 +6,7 @@ Each is overwritten by text of the same length, so that offsets stay those of th
 import re
 from dataclasses import dataclass, field
 
-from xrelay.formats.relay_text.source import SourceError
+from xrelay.formats.relay_text.faults import SourceError
 
 _SPECIAL = re.compile(
     r'"[^"\n]*"|//[^\r\n]*|/\*|\b(?:VirtualDevice|SEScope)\(|#\[metadata\]|\bMETADATA:'

@@ -5,8 +5,8 @@ import json
 from typing import Any
 
 from xrelay.dialects.errors import Error
+from xrelay.formats.relay_text.faults import SourceError
 from xrelay.formats.relay_text.params import read_tensor
-from xrelay.formats.relay_text.source import SourceError
 from xrelay.formats.relay_text.tree import Meta
 
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)

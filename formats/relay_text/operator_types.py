@@ -34,6 +34,8 @@ _HAVE_WEIGHTS = (Convolving, Dense, BiasAdd, PRelu, Normalization)
 
 
 class Relations:
+    """Gives inference the type of each use of an operator, and remembers it."""
+
     def __init__(self, operators: OperatorReader) -> None:
         self._operators = operators
         self._results: dict[object, Attribute] = {}

@@ -7,7 +7,7 @@ from typing import Any
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 
 from xrelay.formats.relay_text import tree
-from xrelay.formats.relay_text.source import SourceError
+from xrelay.formats.relay_text.faults import SourceError
 from xrelay.formats.relay_text.tree import Attribute, Body, Expr, Pattern, TypeSyntax, Variable
 
 _INFIX = {

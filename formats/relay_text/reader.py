@@ -10,6 +10,7 @@ from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.formats.relay_text.constants import Constants
 from xrelay.formats.relay_text.declarations import Declarations
 from xrelay.formats.relay_text.emission import ModuleEmitter
+from xrelay.formats.relay_text.faults import SourceError
 from xrelay.formats.relay_text.inference import Inference
 from xrelay.formats.relay_text.lexical import scan
 from xrelay.formats.relay_text.metadata import Metadata
@@ -17,7 +18,7 @@ from xrelay.formats.relay_text.operator_types import Relations
 from xrelay.formats.relay_text.operators import OperatorReader
 from xrelay.formats.relay_text.parser import parse
 from xrelay.formats.relay_text.scopes import Resolver
-from xrelay.formats.relay_text.source import Source, SourceError
+from xrelay.formats.source_text import Source
 
 
 def read_relay(text: str, filename: str, params: Mapping[str, Any] | None = None) -> ModuleOp:
@@ -33,7 +34,7 @@ def read_relay(text: str, filename: str, params: Mapping[str, Any] | None = None
         with paused_collector(), nesting_room():
             return _read(source, params or {})
     except SourceError as error:
-        raise source.explain(error) from None
+        raise source.error(error.at, error) from None
 
 
 def _read(source: Source, params: Mapping[str, Any]) -> ModuleOp:

@@ -7,7 +7,7 @@ before the first of them. A node without a use does not run.
 from collections.abc import Sequence
 
 from xrelay.dialects.graphs import postorder
-from xrelay.formats.relay_text.source import check_nesting
+from xrelay.formats.relay_text.faults import check_nesting
 from xrelay.formats.relay_text.tree import Body, Expr, Function, Variable
 
 Schedule = dict[Body, list[Expr]]

@@ -23,7 +23,7 @@ from xrelay.dialects.language import FnType
 from xrelay.formats.relay_text import operators, tree
 from xrelay.formats.relay_text.constants import Constants
 from xrelay.formats.relay_text.declarations import Declarations, TypeScope
-from xrelay.formats.relay_text.source import SourceError, check_nesting
+from xrelay.formats.relay_text.faults import SourceError, check_nesting
 from xrelay.formats.relay_text.tree import Body, Expr, Function, Variable
 
 MARKS = ("Composite", "Compiler", "Primitive", "PartitionedFromPattern")
@@ -371,6 +371,7 @@ class Resolver:
         self._types = outer
 
     def _lift(self, function: Function) -> Expr:
+        """Make a global of a closed function, named after its marks."""
         stem = function.marks.get("Composite") or function.marks.get("Compiler") or "fused"
         name = stem = re.sub(r"\W", "_", stem, flags=re.ASCII)
         numbers = self._numbers.setdefault(stem, count(1))

@@ -100,6 +100,7 @@ class Scope:
 
 
 def _results(node: Node) -> list[Value]:
+    """An operator that only moves data keeps its integers, and moves each complex part in turn."""
     convert, moves, _ = CONVERTERS[node.operator.kind]
 
     def run(part: int | None = None) -> list[Any]:
@@ -121,11 +122,13 @@ def _results(node: Node) -> list[Value]:
 
 
 def _coding(tensor: Tensor) -> Hashable:
+    """Equal for two tensors whose integers stand for the same numbers."""
     scales = scales_of(tensor) if is_quantized(tensor) else None
     return scales and (scales.scale.tobytes(), scales.zero_point.tobytes())
 
 
 def _finish(node: Node, result: Value, tensor: Tensor) -> Value:
+    """Apply the fused activation, and store the result as its tensor declares."""
     if not isinstance(result, SSAValue):
         return result
     is_activated = CONVERTERS[node.operator.kind].activates

@@ -242,11 +242,8 @@ def _quantization(table: Any, name: str) -> Scales | Blocks | None:
     if table.DetailsType():
         raise Error(f"tensor '{name}' has a kind of quantisation that is not supported")
     scale, zero_point = _vector(table, "Scale"), _vector(table, "ZeroPoint")
-    return (
-        Scales(scale, zero_point, table.QuantizedDimension())
-        if scale.view(np.int32).any()
-        else None
-    )
+    has_scale = scale.view(np.int32).any()
+    return Scales(scale, zero_point, table.QuantizedDimension()) if has_scale else None
 
 
 def _sparsity(table: Any) -> Sparsity:

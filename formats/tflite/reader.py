@@ -47,7 +47,7 @@ def _entry(file: ModelFile, signature: str | None) -> Entry:
     if signature is None:
         return next((each for each in entries.values() if each.subgraph == 0), Entry(0, [], []))
     if not isinstance(signature, str) or signature not in entries:
-        hint = suggestion(str(signature), entries)
+        hint = suggestion(signature, entries)
         raise Error(f"there is no signature '{signature}' among ({', '.join(entries)}){hint}")
     return entries[signature]
 

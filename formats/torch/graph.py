@@ -221,6 +221,7 @@ def _without_write(op: str) -> str:
 
 @cache
 def _fits(converter: Converter, count: int, names: frozenset[str]) -> bool:
+    """Whether the converter takes so many positional arguments, and these named ones."""
     try:
         converter.signature.bind(None, *range(count), **dict.fromkeys(names))
     except TypeError:

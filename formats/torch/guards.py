@@ -21,9 +21,11 @@ _COMPARING = {"Eq", "NotEq", "Lt", "LtE", "Gt", "GtE", "FloorDiv"}
 
 
 class _Float(NamedTuple):
+    """A float as a fraction of two dims."""
+
     above: Dim
     below: Dim
-    """It is not negative."""
+    """The denominator, which is not negative."""
 
 
 class Guards:

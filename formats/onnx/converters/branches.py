@@ -35,6 +35,8 @@ def branch(node: Node) -> Sequence[Any]:
 
 
 class _BranchError(Error):
+    """The branch of this name cannot be converted."""
+
     def __init__(self, name: str, cause: Error) -> None:
         super().__init__(str(cause))
         self.name = name

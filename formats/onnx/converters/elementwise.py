@@ -26,13 +26,22 @@ def identity(node: Node) -> Any:
     return node.emit(ops.Copy, node[0]) if is_tensor(node.inputs[0]) else node.inputs[0]
 
 
-@converts("Sum", "Max", "Min", "Mean")
-def variadic(node: Node) -> SSAValue:
-    combine = {"Max": ops.Maximum, "Min": ops.Minimum}.get(node.op_type, ops.Add)
-    result = reduce(partial(node.emit, combine), node.tensors)
-    if node.op_type == "Mean":
-        return node.emit(ops.Divide, result, node.scalar(len(node.inputs), result))
-    return result
+@converts("Max", "Min")
+def extreme(node: Node) -> SSAValue:
+    combine = ops.Maximum if node.op_type == "Max" else ops.Minimum
+    return reduce(partial(node.emit, combine), node.tensors)
+
+
+@converts("Sum", "Mean")
+def total(node: Node) -> SSAValue:
+    """A narrow float is rounded only at the end, since a step may overflow where that does not."""
+    terms, dtype, is_mean = node.tensors, node.dtype(), node.op_type == "Mean"
+    if (is_mean or len(terms) > 2) and dtype in FLOAT and bit_width(dtype) < 32:
+        terms = [node.cast(each, "float32") for each in terms]
+    result = reduce(partial(node.emit, ops.Add), terms)
+    if is_mean:
+        result = node.emit(ops.Divide, result, node.scalar(len(terms), result))
+    return node.cast(result, dtype)
 
 
 @converts("Mod")

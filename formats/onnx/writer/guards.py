@@ -44,6 +44,7 @@ class Checks:
         self.must_run = False
         """Whether it leaves a guard to a node, which checks nothing unless the graph runs."""
         self._must_run: list[Tensor] = []
+        """A result of each node that runs such a graph."""
         self._required: dict[Condition, str] = {}
         self._enforced: list[tuple[Condition, Tensor]] = []
 
@@ -124,7 +125,7 @@ class Checks:
         return others
 
     def finish(self, outputs: Sequence[Tensor]) -> None:
-        """Add the checks."""
+        """Check each requirement that no node behind the outputs enforces."""
         graph = self.graph
         live = set(graph.nodes_for(outputs)) if self._enforced or self._must_run else ()
         for result in self._must_run:

@@ -43,6 +43,7 @@ def _joined(node: Node, indices: Iterable[int]) -> SSAValue:
 
 
 def _rounded(node: Node, value: SSAValue, tensor: Tensor | None) -> SSAValue:
+    """The nearest numbers that the tensor can store, if there is a tensor."""
     return node.real(node.stored(value, tensor), tensor) if tensor else value
 
 

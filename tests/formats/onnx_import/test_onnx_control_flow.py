@@ -291,3 +291,13 @@ def test_loop_body_may_declare_its_index_as_a_vector():
       }>
     }""")
     assert xrelay.interpret(xrelay.load(source), 2).tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_guard_of_a_scan_names_the_scan():
+    source = model("""g (float[n] a, float[m] b) => (float[?] y) {
+      y = Scan<num_scan_inputs = 2, body = f (float p, float q) => (float r) {
+        r = Add(p, q)
+      }>(a, b)
+    }""")
+    with pytest.raises(xrelay.Error, match="Scan at node 'y' needs that the scanned axes"):
+        xrelay.interpret(xrelay.load(source), floats(3), floats(2))

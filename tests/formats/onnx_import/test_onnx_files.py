@@ -104,6 +104,9 @@ def test_shapes_pin_a_named_dim_in_all_inputs():
         ({"x": (5,)}, "input 'x': it has shape"),
         ({"x": (5, 3)}, "input 'x': it has shape"),
         ({"x": (-2, 2)}, "-2 is not a size"),
+        ({"x": (2**63, 2)}, "808 is not a size"),
+        ({"x": (np.arange(2), 2)}, "is not a size"),
+        ({0: (5, 2)}, "no input '0'"),
     ):
         with pytest.raises(xrelay.Error, match=message):
             xrelay.load(source, shapes=shapes)

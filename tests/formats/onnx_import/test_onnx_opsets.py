@@ -183,3 +183,10 @@ def test_known_fault(path):
         for name, x in inputs.items()
     }
     assert_agrees(onnx.load(path), inputs, spread)
+
+
+@pytest.mark.parametrize("node", ["Mean(x, x, x)", "Sum(x, x, minus)"])
+def test_a_sum_of_many_narrow_floats_overflows_only_if_its_result_does(node):
+    source = model(f"g (float16[1] x) => (float16[1] y) {{ minus = Neg(x)  y = {node} }}")
+    x = np.full(1, 4e4, np.float16)
+    assert_same(xrelay.interpret(xrelay.load(source), x), x)

@@ -121,9 +121,8 @@ def _scores(
     voters, places = np.unique(votes.leaves, return_inverse=True)
     if (len(voters) + 1) * count > max(_MOST_VOTES, 64 * len(places)):
         raise Error(f"{len(voters)} leaves with {count} targets are too many")
-    combine, neutral = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}.get(
-        aggregate, (np.add, 0)
-    )
+    extremes = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}
+    combine, neutral = extremes.get(aggregate, (np.add, 0))
     table = np.full((len(voters) + 1, count), neutral, votes.weights.dtype)
     combine.at(table, (places + 1, votes.targets), votes.weights)
     row_of_node = np.zeros(len(forest.modes), np.int32)

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import ml_dtypes
-
 from xrelay.dialects.definition import OpDef
-from xrelay.dialects.dtypes import FLOAT, SIGNED, UNSIGNED, bit_width, numpy_dtype
+from xrelay.dialects.dtypes import FLOAT, SIGNED, UNSIGNED, bit_width, largest_finite
 from xrelay.dialects.ops.elementwise import Cast, Clip, Reinterpret, Round
 from xrelay.formats.onnx.tensors import element_code
 from xrelay.formats.onnx.writer import integers
@@ -58,7 +56,7 @@ def cast(site: Site, spec: Cast, x: Tensor) -> Tensor:
     if spec.dtype.startswith("float8"):
         options["saturate"] = spec.saturate
     elif spec.saturate and spec.dtype in FLOAT:
-        largest = float(ml_dtypes.finfo(numpy_dtype(spec.dtype)).max)
+        largest = largest_finite(spec.dtype)
         x = site.op("Clip", x.cast("float64"), -largest, largest)
     if spec.dtype == "float8_e8m0fnu":
         options["round_mode"] = spec.rounding
