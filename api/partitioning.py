@@ -19,6 +19,7 @@ from xrelay.dialects.functions import (
     set_usual_sizes,
     usual_sizes,
 )
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room
 from xrelay.formats.access import accessing
 from xrelay.passes.infer_shapes.inputs import checked_sizes
@@ -48,6 +49,7 @@ def partition(
     usual, notes = usual_sizes(main) if main else {}, Notes()
     wanted = {name: given.get(name, size) for name, size in usual.items()}
     with nesting_room(), transforming(module):
+        verify_tensor_ops(module)
         placement.clear_all(module)
         try:
             if main:

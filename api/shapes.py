@@ -3,6 +3,7 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.functions import get_function
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room
 from xrelay.passes.shape_function import ShapeFunction
 
@@ -14,4 +15,6 @@ def shape_function(module: ModuleOp, name: str = "main") -> ShapeFunction:
     A dim that the data decides is None. Shapes that break a guard raise `xrelay.Error`. The module
     is left as it is.
     """
-    return ShapeFunction(get_function(module, name))
+    function = get_function(module, name)
+    verify_tensor_ops(module)
+    return ShapeFunction(function)

@@ -17,6 +17,7 @@ from xrelay.dialects.ir.core import GuardOp, IfOp
 from xrelay.dialects.ir.shape_rules import holds
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.ops.elementwise import Elementwise
 from xrelay.dialects.ops.temporaries import reusing_memory
 from xrelay.runtime import language_steps, loop_steps  # noqa: F401
@@ -151,4 +152,6 @@ def _call(op: CallOp, plan: FunctionPlan) -> Run:
 
 def interpret(module: ModuleOp, /, *args: Any, **named: Any) -> Any:
     """Run `@main` on numpy, as the IR stands. One result is an array, and several are a tuple."""
+    functions.get_function(module)
+    verify_tensor_ops(module)
     return Program(module)(*args, **named)

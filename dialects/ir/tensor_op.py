@@ -18,7 +18,7 @@ from xrelay.dialects.ir.base import Known, RelayOp, traits_of
 from xrelay.dialects.ir.shape_rules import ShapeRules
 from xrelay.dialects.ir.syntax import Runtime
 from xrelay.dialects.ir.types import TensorType, describe_type, tensor_type
-from xrelay.dialects.ir.xdsl_internals import new_op, operands_of
+from xrelay.dialects.ir.xdsl_internals import new_op, operands_of, type_of
 
 Spec = TypeVar("Spec", bound=OpDef)
 
@@ -33,6 +33,8 @@ class TensorOp(RelayOp):
     _spec: OpDef
     _spec_source: dict[str, Attribute] | None = None
     """The properties that `_spec` was read from."""
+    _inferred: tuple[object, ...] = ()
+    """The properties and the types of operands and results, when those last agreed."""
     relay_args: Sequence[Any] | None = None
     """Relay's form of the operands, which is `args` while a user's predicate looks at the op."""
 
@@ -126,6 +128,15 @@ class TensorOp(RelayOp):
 
     def infer(self, rules: ShapeRules) -> Sequence[TensorType]:
         return infer_spec(self.spec_with_stand_ins, rules, [value.type for value in self.inputs])
+
+    def set_result_types(self, types: Sequence[Attribute]) -> None:
+        super().set_result_types(types)
+        self._inferred = (self._spec_source, *map(type_of, operands_of(self)), *types)
+
+    def is_as_inferred(self) -> bool:
+        """Whether nothing that decides its types has changed since they were inferred."""
+        values = (*operands_of(self), *self.results)
+        return self._inferred == (self.properties, *map(type_of, values))
 
     def evaluator(self) -> Callable[[Sequence[Array], Mapping[str, int]], list[Array]]:
         """The op on numpy: the results for an array per `args` and the sizes of the symbols."""

@@ -37,8 +37,10 @@ def verify(module: ModuleOp) -> None:
 
 
 def verify_tensor_ops(module: ModuleOp) -> None:
-    """The part of `verify` that an edit of properties can break. Equal ops count as one."""
-    ops = (op for op in all_ops(module.body) if isinstance(op, TensorOp))
+    """The part of `verify` that an edit of an op can break. Equal ops count as one."""
+    ops = (
+        op for op in all_ops(module.body) if isinstance(op, TensorOp) and not op.is_as_inferred()
+    )
     distinct = {
         (op.name, *op.properties.items(), *map(type_of, (*operands_of(op), *op.results))): op
         for op in ops

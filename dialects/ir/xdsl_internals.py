@@ -82,6 +82,7 @@ def cloned(root: Op) -> Op:
         new.attributes, new.location = op.attributes.copy(), op.location
         if "_spec" in (fields := vars(op)):
             vars(new).update(_spec=fields["_spec"], _spec_source=fields["_spec_source"])
+            vars(new)["_inferred"] = fields.get("_inferred", ())
         copy_names(op.results, new.results)
         values.update(zip(op.results, new.results))
         for region in op.regions:

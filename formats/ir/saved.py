@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.dtypes import Array
-from xrelay.dialects.ir.verify import verify
+from xrelay.dialects.ir.verify import verify, verify_tensor_ops
 from xrelay.dialects.ir.weights import raw_bytes
 from xrelay.dialects.ir.weights_file import digest, weights_comment
 from xrelay.formats import registry
@@ -35,6 +35,7 @@ def save_ir(module: ModuleOp, path: Path, **options: Any) -> None:
     of the old text may be anywhere.
     """
     registry.require_extension(path, registry.IR, registry.TEXT)
+    verify_tensor_ops(module)  # or the file would not load
     header = f"// xrelay format version {FORMAT_VERSION}\n"
     body = print_ir(module, **{"print_debuginfo": True, **options})
     arrays = {each.key: raw_bytes(each.data) for each in stored_constants(module)}

@@ -22,6 +22,7 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.graphs import complete
 from xrelay.dialects.ir.core import GuardOp
 from xrelay.dialects.ir.shape_rules import decide
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.passes.partial_eval.cleanup import clean_up
 from xrelay.passes.partial_eval.constant_parameters import bind_constant_parameters
@@ -54,6 +55,7 @@ class PartialEval(RelayPass):
 
 def partial_eval(module: ModuleOp, budget: Budget | None = None) -> list[GaveUp]:
     """Evaluate the module in place, and say where work was left to the run."""
+    verify_tensor_ops(module)
     functions.erase_shape_functions(module)
     pattern = EvaluatePartially(budget or Budget())
     if (first := _first_function(module)) is not None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.builder.driver import sweep_once
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.passes.remnants import copy_remnants
 from xrelay.passes.rewriting import RelayPass, RuleSet, rewrite_to_fixpoint
 from xrelay.passes.simplify import (
@@ -38,6 +39,7 @@ class Simplify(RelayPass):
 
     def run(self, module: ModuleOp) -> None:
         remove_dead_code(module)
+        verify_tensor_ops(module)  # a stale shape would be folded into a constant
         rules = RuleSet(RULES)
         sweep_once(rules, module)
         while True:

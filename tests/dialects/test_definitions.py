@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -31,13 +32,31 @@ def test_an_edit_of_properties_is_seen_everywhere():
         op.spec.axis = 0
 
 
-def test_an_edit_that_changes_a_type_is_refused_until_the_types_are_inferred():
-    module = relay.trace(lambda x: relay.sum(x, axis=1), x=relay.tensor(("n", 4)))
-    get_function(module).body.block.first_op.properties["axis"] = LiteralAttr((0,))
-    with pytest.raises(xrelay.Error, match=r"declares float32\[n\], but its operands give"):
-        xrelay.compile(module)
+@pytest.mark.parametrize("edit", ["property", "spec", "operand"])
+def test_an_edit_that_changes_a_type_is_refused_until_the_types_are_inferred(edit, tmp_path):
+    types = {"x": relay.tensor(("n", 4)), "y": relay.tensor((4, 3))}
+    module = relay.trace(lambda x, y: relay.sum(x, axis=1), **types)
+    block, x = get_function(module).body.block, np.ones((3, 4), np.float32)
+    op, inputs = block.first_op, (x, x.T)
+    if edit == "property":
+        op.properties["axis"] = LiteralAttr((0,))
+    elif edit == "spec":
+        op.set_spec(op.spec.replace(axis=0))
+    else:
+        op.operands[0] = block.args[1]
+    for use in (
+        xrelay.compile,
+        xrelay.shape_function,
+        lambda module: xrelay.interpret(module, *inputs),
+        lambda module: xrelay.partition(module, ["native"]),
+        *(partial(xrelay.save, path=tmp_path / name) for name in ("a.onnx", "a.mlir")),
+        *(partial(xrelay.apply, passes=name) for name in ("simplify", "partial-eval")),
+    ):
+        with pytest.raises(xrelay.Error, match=r"declares float32\[n\], but its operands give"):
+            use(module)
+    assert not list(tmp_path.iterdir())
     xrelay.apply(module, "infer-shapes")
-    assert xrelay.compile(module)(np.ones((3, 4), np.float32)).tolist() == [3] * 4
+    assert xrelay.compile(module)(*inputs).tolist() == [3] * 4
 
 
 @pytest.mark.parametrize("name", ["add", "nn.lrn", "call", "tuple"])

@@ -20,6 +20,7 @@ from xrelay.dialects import functions
 from xrelay.dialects.dtypes import Array, dtype_name
 from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.types import variables_in
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room, paused_collector
 from xrelay.formats import registry
 from xrelay.formats.atomic import atomic_path, real_path, scratch_file, write_file
@@ -119,9 +120,15 @@ def _prepared(function: FuncOp) -> FuncOp:
     return functions.get_function(module, function.sym_name.data)
 
 
+def _export_of(module: ModuleOp, name: str) -> Export:
+    function = functions.get_function(module, name)
+    verify_tensor_ops(module)
+    return export(function)
+
+
 def to_onnx(module: ModuleOp, function: str = "main") -> ModelProto:
     """The model of one function of the module, with its weights inside."""
-    return export(functions.get_function(module, function)).proto()
+    return _export_of(module, function).proto()
 
 
 def write_onnx(
@@ -132,7 +139,7 @@ def write_onnx(
 ) -> None:
     """Write the model. Its weights go to `PATH.data` if asked, and by default if they pass 2 GB."""
     registry.require_extension(path, registry.ONNX)
-    write_export(export(functions.get_function(module, function)), Path(path), external_data)
+    write_export(_export_of(module, function), Path(path), external_data)
 
 
 def write_export(exported: Export, path: Path, external_data: bool = False) -> None:
