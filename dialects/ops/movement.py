@@ -23,7 +23,9 @@ from xrelay.dialects.ir.types import TensorType
 from xrelay.dialects.layouts import Axes, Relayout, along_axis, moved_axis, without_axes
 
 _ENDLESS = 2**31 - 1
-"""Exporters write "to the end" as this or more. No symbolic dim is taken to reach it."""
+"""Exporters write "to the end" as this or more. A guard sees that no symbolic dim reaches it."""
+_UNREACHABLE = 2**56
+"""No memory holds an axis so long, so a bound from here on needs no guard."""
 
 
 class Movement(OpDef, fusion=Fusion.INJECTIVE):
@@ -184,7 +186,11 @@ class StridedSlice(Movement, name="strided_slice"):
         if not dims.is_static(self.axes or ()):
             return data.with_shape(rules.fresh(dim) for dim in data.shape)
         shape = list(data.shape)
-        for axis, (_, _, length) in self.ranges(data.shape).items():
+        for index, (axis, (_, _, length)) in enumerate(self.ranges(data.shape).items()):
+            for bound in (*self.begin[index : index + 1], *self.end[index : index + 1]):
+                far = abs(bound) if isinstance(bound, int) else 0
+                if _ENDLESS <= far < _UNREACHABLE and not isinstance(shape[axis], int):
+                    rules.at_most(shape[axis], far - 1, "the slice's bound lies beyond the axis")
             shape[axis] = rules.fresh(shape[axis]) if dims.is_opaque(length) else length
         return data.with_shape(shape)
 

@@ -128,3 +128,14 @@ def test_a_quotient_of_a_number_of_elements_stays_symbolic():
 
     module = relay.trace(program, x=relay.tensor(("n", "m", "k", 768)))
     assert "relay.tensor<[12*k*m*n], f32>" in str(module)
+
+
+@pytest.mark.parametrize(("begin", "end"), [(0, 2**31 - 1), (2**31 + 1, 2**63 - 1)])
+def test_a_far_bound_is_not_the_end_of_a_longer_axis(begin, end):
+    def length(x):
+        return relay.shape_of(relay.strided_slice(x, [begin], [end]), "int64")
+
+    run = xrelay.compile(relay.trace(length, x=relay.tensor(("n",), "int8")), targets=[])
+    assert run(np.ones(5, np.int8)) == len(range(5)[begin:end])
+    with pytest.raises(xrelay.Error, match="bound lies beyond the axis"):
+        run(np.broadcast_to(np.int8(1), 2**31 + 5))

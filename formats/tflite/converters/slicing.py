@@ -19,7 +19,7 @@ Bound = Dim | SSAValue
 Span = tuple[Bound, Bound, Bound]
 """The begin, end and stride on one axis."""
 
-_ENDLESS = 2**31 - 1
+_ENDLESS = 2**63 - 1
 _WHOLE = (0, _ENDLESS, 1)
 
 
