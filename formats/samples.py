@@ -62,15 +62,18 @@ class _Stored:
         is_first_version = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, by_column, self._dtype = read_header(stream)
-        self._stream = stream
+        self._stream, self._left = stream, math.prod(shape)
         if by_column:  # no sample is in one piece
             columns = np.frombuffer(stream.read(), self._dtype).reshape(shape, order="F")
             self._stream = io.BytesIO(columns.tobytes())
         self.count, self._shape = _cut(shape, expected)
 
     def take(self) -> Array:
-        data = self._stream.read(math.prod(self._shape) * self._dtype.itemsize)
-        return np.frombuffer(data, self._dtype).reshape(self._shape)
+        """The last batch repeats its samples, if they are too few."""
+        count = min(math.prod(self._shape), self._left)
+        self._left -= count
+        data = np.frombuffer(self._stream.read(count * self._dtype.itemsize), self._dtype, count)
+        return np.resize(data, self._shape)
 
 
 def _cut(shape: tuple[int, ...], expected: Shape | None) -> tuple[int, tuple[int, ...]]:
@@ -82,4 +85,4 @@ def _cut(shape: tuple[int, ...], expected: Shape | None) -> tuple[int, tuple[int
     if len(shape) > len(expected):
         return shape[0], shape[1:]
     batch = expected[0] if isinstance(expected[0], int) and expected[0] else 1
-    return (shape[0] // batch, (batch, *shape[1:])) if not 0 < shape[0] < batch else (1, shape)
+    return (-(-shape[0] // batch), (batch, *shape[1:])) if not 0 < shape[0] < batch else (1, shape)

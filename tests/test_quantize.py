@@ -316,6 +316,18 @@ def test_memory_does_not_grow_with_the_samples():
     assert peak(20) + 1_000_000 > peak(50)  # 30 samples are 4 MB
 
 
+def test_samples_that_fill_no_batch_are_used(tmp_path):
+    proto = model("(float[4, 8] x) => (float[4, 4] y) { y = MatMul(x, w) }", w=(8, 4))
+    data = np.random.default_rng(0).standard_normal((6, 8), np.float32)
+    data[4:] *= 10
+    paths = [str(tmp_path / each) for each in ("float.onnx", "x.npy", "int8.onnx")]
+    onnx.save(proto, paths[0])
+    np.save(paths[1], data)
+    assert main(["quantize", paths[0], "--calibration", paths[1], "-o", paths[2]]) == 0
+    last = {"x": data[2:]}
+    assert decibels(proto, on_onnxruntime(tmp_path / "int8.onnx", last), last) > 25
+
+
 def test_the_command_takes_files_and_folders(tmp_path, capsys):
     onnx.save(convnet(), tmp_path / "float.onnx")
     data = np.concatenate([each["x"] for each in samples(1, 3, 8, 8, count=6)])
