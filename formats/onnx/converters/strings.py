@@ -1,5 +1,6 @@
 """Strings, and counts of n-grams."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -15,16 +16,23 @@ from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
 from xrelay.formats.onnx.terms import MICROSOFT, NodeOps, converts_terms, plus
 
+_OWN_CASES = re.compile(r"(tr|az|turkish)(?![a-z])", re.IGNORECASE)
+"""The languages in which the capital of i is not I."""
+
 twin("StringSplit", strings.StringSplit, delimiter="delimiter", maxsplit="maxsplit")
 
 
 @converts("StringNormalizer")
 def normalizer(node: Node) -> SSAValue:
+    locale, case = node.attribute("locale", ""), node.attribute("case_change_action").lower()
+    ignores_case = node.attribute("stopwords", ()) and not node.attribute("is_case_sensitive")
+    if _OWN_CASES.match(locale) and (case != "none" or ignores_case):
+        raise Error(f"the locale '{locale}' has cases of its own, which are not supported")
     return node.emit(
         strings.StringNormalize,
         node[0],
         stopwords=node.attribute("stopwords", ()),
-        case=node.attribute("case_change_action").lower(),
+        case=case,
         is_case_sensitive=node.attribute("is_case_sensitive"),
     )
 

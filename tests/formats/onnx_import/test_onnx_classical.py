@@ -246,3 +246,15 @@ def test_equal_votes_tie_in_a_large_forest():
     only = node("TreeEnsembleClassifier", forest | THREE | {"class_weights": [1 / 120] * 120})
     labels, scores = xrelay.compile(xrelay.load(graph_of([only], X, only.output)))(X)
     assert set(labels) == {"a"} and len(set(scores.flat)) == 1
+
+
+def test_a_locale_with_cases_of_its_own_is_refused():
+    def upper(locale):
+        options = {"case_change_action": "UPPER", "locale": locale}
+        node = helper.make_node("StringNormalizer", ["x"], ["y"], **options)
+        return xrelay.interpret(xrelay.load(graph_of([node], words, ["y"])), words).tolist()
+
+    words = np.array(["iki"], object)
+    assert upper("de_DE.UTF-8") == ["IKI"]
+    with pytest.raises(xrelay.Error, match="locale 'tr_TR' has cases of its own"):
+        upper("tr_TR")
