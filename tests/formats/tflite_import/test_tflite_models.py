@@ -6,6 +6,7 @@ from importlib import import_module
 import numpy as np
 import onnxruntime
 import pytest
+import scipy.special
 from ai_edge_litert import schema_py_generated as schema
 from tflite_support import (
     Graph,
@@ -181,6 +182,24 @@ def test_hybrid_weights_are_dequantised(load, axis):
     found = xrelay.interpret(load(content := model_bytes(dense(weight))), x)
     assert_agrees(found, [np.float32(x @ (weight.data * weight.scale[:, None]).T)])
     assert_agrees(found, litert(content)(x), tolerance=0.05)  # LiteRT rounds the input too
+
+
+@pytest.mark.parametrize(
+    ("kind", "exact", "step"),
+    [
+        ("TANH", np.tanh, 2**-15),
+        ("EXP", np.exp, 2**-3),
+        ("LOG", np.log, 2**-11),
+        ("RSQRT", lambda x: x**-0.5, 2**-8),
+        ("GELU", lambda x: x * scipy.special.ndtr(x), 2**-11),
+    ],
+)
+def test_int16_functions_are_rounded_once(load, kind, exact, step):
+    codes = np.arange(1 if kind in ("LOG", "RSQRT") else -32768, 32768).astype(np.int16)
+    x, y = T(codes, scale=2**-12), T(dtype="int16", scale=step)
+    graph = Graph([x], [Op(kind, [x], [y], ("Gelu", {}) if kind == "GELU" else None)], [y])
+    found = xrelay.interpret(load(model_bytes(graph)), codes)
+    assert abs(found - (exact(codes / 2**12) / step).clip(max=32767)).max() < 0.51
 
 
 def int4(codes):
