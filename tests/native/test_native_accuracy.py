@@ -143,3 +143,14 @@ def test_long_running_products():
     for run in engines(trace(program, ("n",))):
         for found, expected in zip(run(x), (exact, exact[-1], exact[-1])):
             np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_one_executable_takes_few_and_many_updates_of_a_row():
+    def program(at, x):
+        return relay.scatter_nd(np.arange(8000, dtype=np.float32).reshape(-1, 4), at, x, "add")
+
+    run = compile_whole(trace(program, ((1, "k"), "int64"), ("k", 4)))
+    for count, spread in ((0, 1), (600, 500), (600, 2), (600, 3)):
+        at, exact = np.arange(count) % spread - 1, np.arange(8000.0).reshape(-1, 4)
+        np.add.at(exact, at, 1)
+        np.testing.assert_equal(run(at[None], ones(count, 4)), exact)

@@ -20,6 +20,7 @@ from xrelay.dialects.ops.indexing import (
     ScatterNd,
 )
 from xrelay.dialects.ops.movement import Take
+from xrelay.dialects.ops.sums import LONGEST_RUN
 from xrelay.targets.native.kernels.block_weights.codes import BlockWeights
 from xrelay.targets.native.kernels.indexing.scatters import scatter
 from xrelay.targets.native.kernels.reductions.sums import needs_runs
@@ -27,6 +28,7 @@ from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.nodes import Index, Literal, Load
 from xrelay.targets.native.ops.block_weights import decoded_rows
 from xrelay.targets.native.ops.elementwise import floor_mod, function_of
+from xrelay.targets.native.ops.reductions import folded, largest
 from xrelay.targets.native.plan import Plan
 from xrelay.targets.native.registry import lowers, result_dtype, result_shape
 from xrelay.targets.native.tensors import Assignment, Tensor, apply, typical
@@ -175,22 +177,41 @@ def _unusual_scatter(op: TensorOp) -> str | None:
 
 @lowers(ScatterElements, ScatterNd, refuse=_unusual_scatter)
 def _scatter(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Where many updates may meet, they are combined in float64."""
     how, dtype = _combination(op), data.dtype
     is_long = how in ("add", "mul") and needs_runs(dtype, _most_for_one_place(op, indices))
     widens_all = is_long and typical(data.size) <= 2 * typical(updates.size)
     result = plan.copy(data.cast("float64") if widens_all else data)
-    totals = places = _named_elements(plan, op, result, indices)
-    if is_long and not widens_all:  # only the elements that change are widened
-        wide = plan.allocate(data.shape, "float64").load.buffer
-        totals = Tensor.of(places.shape, Load.of(wide, *places.load.args))
-        scatter(plan, Assignment.of(places.cast("float64"), totals))
-    updates = updates.resized(places.shape).cast(totals.dtype)
-    if how != "update":
-        updates = function_of(_COMBINATIONS[how], totals, updates)
-    scatter(plan, Assignment.of(updates, totals))
-    if totals is not places:
-        scatter(plan, Assignment.of(totals.cast(dtype), places))
-    return result.cast(dtype)
+    places = _named_elements(plan, op, result, indices)
+
+    def combine_into(totals: Tensor, when: Tensor | None = None) -> None:
+        new = updates.resized(places.shape).cast(totals.dtype)
+        new = new if how == "update" else function_of(_COMBINATIONS[how], totals, new)
+        scatter(plan, Assignment.of(new, totals), when)
+
+    if widens_all or not is_long:
+        combine_into(places)
+        return result.cast(dtype)
+    is_crowded = None
+    if isinstance(op.spec, ScatterNd) and updates.rank >= indices.rank:  # slices are cheap to count
+        most = _most_met(plan, op, data, indices)
+        is_crowded = plan.copy(apply(Value.__gt__, most, LONGEST_RUN, dtype="bool"))
+        combine_into(places, plan.copy(apply(Value.__invert__, is_crowded)))
+    wide = plan.allocate(data.shape, "float64").load.buffer  # touched only at the places
+    totals = Tensor.of(places.shape, Load.of(wide, *places.load.args))
+    scatter(plan, Assignment.of(places.cast("float64"), totals), is_crowded)
+    combine_into(totals, is_crowded)
+    scatter(plan, Assignment.of(totals.cast(dtype), places), is_crowded)
+    return result
+
+
+def _most_met(plan: Plan, op: TensorOp, data: Tensor, indices: Tensor) -> Tensor:
+    """How many updates the busiest slice gets."""
+    depth = dims.evaluate(indices.shape[op.spec_as(ByCoordinates).index_axis], {})
+    counts = plan.copy(Tensor.full(data.shape[:depth], 0, "int64"))
+    places = _by_coordinates(plan, op, counts, indices)
+    scatter(plan, Assignment.of(places + 1, places))
+    return folded(plan, counts, range(depth), largest("int64")).reshape(())
 
 
 def _most_for_one_place(op: TensorOp, indices: Tensor) -> Dim:
