@@ -19,6 +19,7 @@ from xrelay.dialects.errors import Error, suggestion
 from xrelay.dialects.ir.base import RelayOp
 from xrelay.dialects.ir.core import YieldOp
 from xrelay.dialects.ir.types import variables_in
+from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.ir.xdsl_internals import cloned
 from xrelay.dialects.ops.creation import Dims
 from xrelay.dialects.process import nesting_room, paused_collector
@@ -47,6 +48,7 @@ class ConvertRelayToLinalg(RelayPass):
             self.run(op)
 
     def run(self, module: ModuleOp) -> None:
+        verify_tensor_ops(module)
         if self.target:
             return _convert_regions(module, self.target)
         if not all(map(_is_first_order, functions.callees_first([functions.get_function(module)]))):

@@ -51,6 +51,7 @@ def test_an_edit_that_changes_a_type_is_refused_until_the_types_are_inferred(edi
         lambda module: xrelay.partition(module, ["native"]),
         *(partial(xrelay.save, path=tmp_path / name) for name in ("a.onnx", "a.mlir")),
         *(partial(xrelay.apply, passes=name) for name in ("simplify", "partial-eval")),
+        partial(xrelay.apply, passes="convert-relay-to-linalg"),
     ):
         with pytest.raises(xrelay.Error, match=r"declares float32\[n\], but its operands give"):
             use(module)
