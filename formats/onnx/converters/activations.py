@@ -44,9 +44,12 @@ def _exact_float(limit: Any) -> float | None:
     return float(array.item()) if float(array.item()) == array.item() else None
 
 
-@converts_terms("HardSigmoid")
-def hard_sigmoid(relay: NodeOps, x: Term, *, alpha: float, beta: float) -> Term:
-    return relay.clip(x * alpha + beta, 0, 1)
+@converts("HardSigmoid")
+def hard_sigmoid(node: Node) -> SSAValue:
+    """Mobile networks have dozens, and these load faster without terms."""
+    alpha, beta = (node.scalar(node.attribute(name), node[0]) for name in ("alpha", "beta"))
+    line = node.emit(ops.Add, node.emit(ops.Multiply, node[0], alpha), beta)
+    return node.emit(ops.Clip, line, a_min=0, a_max=1)
 
 
 @converts_terms("Softplus")

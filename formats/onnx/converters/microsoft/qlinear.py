@@ -131,8 +131,7 @@ def gemm(node: Node) -> SSAValue:
     sums = node.emit(qnn.QuantizedMatmul, a, b, *zero_points)
     if (bias := node.optional(6)) is not None:
         sums = node.emit(Add, sums, bias)
-    factor = node.emit(Multiply, node[1], node[4])
-    factor = node.emit(Multiply, factor, node.scalar(node.attribute("alpha", 1.0), factor))
+    factor = node.times(node.emit(Multiply, node[1], node[4]), node.attribute("alpha", 1.0))
     result = node.emit(Multiply, node.cast(sums, "float32"), factor)
     if node.optional(7) is None:
         return result
