@@ -31,7 +31,7 @@ ONNX = Format(
     "an ONNX model", (".onnx",), "onnx.reader:read_onnx", "onnx.writer:write_onnx", "ModelProto"
 )
 TFLITE = Format("a TFLite model", (".tflite",), "tflite.reader:read_tflite")
-RELAY_TEXT = Format("Relay text", (".rly",), "relay_text.file:read_relay_file")
+RELAY_TEXT = Format("Relay text", (".rly",), "relay_text.reader:read_relay_file")
 IR = Format("IR text", (".mlir",), "ir.saved:read_ir", "ir.saved:save_ir")
 ARRAYS = Format("named arrays", (".npz",))
 ARRAY = Format("one array", (".npy",))

@@ -1,12 +1,15 @@
 """Reads Relay's text format into a module."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from xrelay.dialects.errors import Error
 from xrelay.dialects.process import nesting_room, paused_collector
+from xrelay.formats.atomic import read_text
+from xrelay.formats.importing import require_main
 from xrelay.formats.relay_text.constants import Constants
 from xrelay.formats.relay_text.declarations import Declarations
 from xrelay.formats.relay_text.emission import ModuleEmitter
@@ -19,6 +22,18 @@ from xrelay.formats.relay_text.operators import OperatorReader
 from xrelay.formats.relay_text.parser import parse
 from xrelay.formats.relay_text.scopes import Resolver
 from xrelay.formats.source_text import Source
+from xrelay.passes.infer_shapes import infer_shapes, refine_inputs
+from xrelay.passes.infer_shapes.inputs import Shapes
+
+
+def read_relay_file(path: Path, shapes: Shapes, params: Mapping[str, Any]) -> ModuleOp:
+    module = read_relay(read_text(path), str(path), params)
+    require_main(module, path)
+    if shapes:
+        infer_shapes(module, shapes)
+    else:
+        refine_inputs(module)
+    return module
 
 
 def read_relay(text: str, filename: str, params: Mapping[str, Any] | None = None) -> ModuleOp:

@@ -11,12 +11,7 @@ from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ops import elementwise as ops
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    as_float,
-    converts_terms,
-    times,
-)
+from xrelay.formats.onnx.terms import NodeOps, as_float, converts_terms, times
 
 twin("Relu", ops.Relu)
 

@@ -10,11 +10,7 @@ from xrelay.dialects.dims import Dim
 from xrelay.dialects.errors import Error
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    on_terms,
-    require_rank,
-)
+from xrelay.formats.onnx.terms import NodeOps, on_terms, require_rank
 
 SWAP_HEADS = (0, 2, 1, 3)
 

@@ -18,11 +18,7 @@ from xrelay.dialects.ops.recurrent import ReverseSequence
 from xrelay.dialects.ops.reshape import Squeeze
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    converts_terms,
-    require_rank,
-)
+from xrelay.formats.onnx.terms import NodeOps, converts_terms, require_rank
 
 twin("Einsum", Einsum, equation="equation")
 twin("GatherElements", indexing.Gather, axis="axis")

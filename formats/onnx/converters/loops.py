@@ -66,10 +66,7 @@ def _common_length(node: Node, tensors: Sequence[SSAValue], axes: Sequence[int])
     shapes = [tensor_type(each).shape for each in tensors]
     lengths = [shape[normalize_axis(axis, len(shape))] for shape, axis in zip(shapes, axes)]
     for first, second in pairwise(lengths):
-        if first != second:
-            node.builder.require(
-                Relation(first, "==", second), "the scanned axes are equal", "Scan"
-            )
+        node.builder.require(Relation(first, "==", second), "the scanned axes are equal", "Scan")
     return min(lengths, key=dims.size_of)
 
 

@@ -13,14 +13,7 @@ from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ir.weights import WeightsAttr
 from xrelay.dialects.ops.blocks import DepthToSpace, SpaceToDepth
 from xrelay.dialects.ops.creation import Arange, Full, NdarraySize, ShapeOf
-from xrelay.dialects.ops.movement import (
-    BroadcastTo,
-    Split,
-    StridedSlice,
-    Take,
-    Tile,
-    Transpose,
-)
+from xrelay.dialects.ops.movement import BroadcastTo, Split, StridedSlice, Take, Tile, Transpose
 from xrelay.dialects.ops.reshape import BatchFlatten, ExpandDims
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin

@@ -18,13 +18,7 @@ from xrelay.dialects.ops import normalization as ops
 from xrelay.dialects.ops.elementwise import Multiply
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    as_float,
-    converts_terms,
-    on_terms,
-    plus,
-)
+from xrelay.formats.onnx.terms import NodeOps, as_float, converts_terms, on_terms, plus
 
 twin("InstanceNormalization", ops.InstanceNorm, epsilon="epsilon")
 

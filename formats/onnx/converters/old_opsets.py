@@ -11,22 +11,11 @@ from xrelay.dialects.errors import Error
 from xrelay.dialects.ir.shape_rules import normalize_axis
 from xrelay.dialects.ops.movement import Tile
 from xrelay.dialects.ops.padding import Pad
-from xrelay.formats.onnx.converters import (  # noqa: F401  (registers what is changed here)
-    elementwise,
-    indexing,
-    movement,
-    random,
-    vision,
-)
+from xrelay.formats.onnx.converters import elementwise, indexing, movement, random, vision  # noqa: F401  (registers what is changed here)
 from xrelay.formats.onnx.converters.activations import softplus
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import CONVERTERS, Converter, converts
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    converts_terms,
-    plus,
-    times,
-)
+from xrelay.formats.onnx.terms import NodeOps, converts_terms, plus, times
 
 OldConverter = Callable[[Node, Converter], Any]
 """Is also given the converter of the later opsets."""

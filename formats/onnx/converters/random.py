@@ -12,12 +12,7 @@ from xrelay.dialects.ops.creation import Full
 from xrelay.dialects.ops.random import Normal, Uniform
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    converts_terms,
-    on_terms,
-    require_rank,
-)
+from xrelay.formats.onnx.terms import NodeOps, converts_terms, on_terms, require_rank
 
 
 def _seed(node: Node) -> int | None:

@@ -29,11 +29,7 @@ from xrelay.formats.onnx.converters.linear import (
 )
 from xrelay.formats.onnx.node import Node
 from xrelay.formats.onnx.registry import converts, twin
-from xrelay.formats.onnx.terms import (
-    NodeOps,
-    as_float,
-    converts_terms,
-)
+from xrelay.formats.onnx.terms import NodeOps, as_float, converts_terms
 
 _METHODS = {"nearest": "nearest_neighbor", "bilinear": "linear"}
 

@@ -13,12 +13,7 @@ from xrelay.dialects import dims
 from xrelay.dialects.decomposition import infer_spec
 from xrelay.dialects.dims import Dim, Expr, Relation
 from xrelay.dialects.dtypes import INTEGER
-from xrelay.dialects.ir.shape_rules import (
-    Condition,
-    Requirement,
-    ShapeRules,
-    condition_dims,
-)
+from xrelay.dialects.ir.shape_rules import Condition, Requirement, ShapeRules, condition_dims
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Elementwise
