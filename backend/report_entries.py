@@ -62,4 +62,4 @@ class BlockedOps(MissingOps):
     """The same for ops that it would not help to add, since something else keeps them out."""
 
     reason: str
-    """That of the first. Those of the others differ only in places and numbers."""
+    """The first op's reason. The others' differ from it only in places and numbers."""

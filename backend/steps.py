@@ -44,16 +44,16 @@ class Step:
         assert isinstance(op, TensorOp | CallOp)
         self.is_unit = unit is not None
         self.op = op
-        """Of a unit, the op that the others only prepare or finish."""
+        """In a unit, it is the op that the others only prepare or finish."""
         self.ops: list[Operation] = unit.ops if unit else [op]
         """All that the step stands for."""
         self.name = _name(op)
-        """Of the op, or of the composite: `nn.relu`, `npu.add_relu`."""
+        """The name of the op or the composite: `nn.relu`, `npu.add_relu`."""
         self.inputs: list[SSAValue] = list(op.args)
         self.outputs: list[SSAValue] = list(op.results)
         self.bias: SSAValue | None = None
         self.bias_axis: int | None = None
-        """Of the result, along which the bias lies. Without one, it broadcasts as in `add`."""
+        """The result's axis along which the bias lies. Without one, it broadcasts as in `add`."""
         self.activation: Activation | None = None
         self._operands = self.inputs
         self._integers: dict[SSAValue, SSAValue] = {}
@@ -115,7 +115,7 @@ class Step:
 
     @cached_property
     def quantization(self) -> dict[SSAValue, Quantization]:
-        """That of each input, bias, output or value inside a composite that has one."""
+        """The quantisation of each input, bias, output or inner value that has one."""
         pairs = [*self._integers.items()]
         if isinstance(self.op, CallOp):
             pairs += self._edges(self.op).items()
@@ -128,7 +128,7 @@ class Step:
 
     @property
     def input_quantization(self) -> list[Quantization | None]:
-        """By position, since a unit may read one tensor twice, with different scales."""
+        """One for each input, since a unit may read one tensor twice, with different scales."""
         return [
             quantization_of(operand)
             if operand in self._integers
@@ -163,7 +163,7 @@ def steps_of(ops: Iterable[Operation], whole_units: bool) -> list[Step]:
 
 
 def lifetimes_in(region: FuncOp, whole_units: bool) -> Lifetimes:
-    """Those of the values that the region's steps read and write."""
+    """The lifetimes of the values that the region's steps read and write."""
     ops = body_ops(region)
     if whole_units:
         groups = [step.ops for step in steps_of(ops, whole_units)]

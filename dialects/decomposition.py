@@ -10,7 +10,7 @@ it may read dtypes and shapes, whose dims can be symbolic, but never elements.
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from xdsl.ir import Attribute
@@ -59,23 +59,23 @@ class Term(Operators):
     def call_op(self, definition: type[OpDef], *args: Any) -> Any:
         return self.relay.call(definition, *args)
 
-    def astype(self, dtype: Any) -> "Term":
+    def astype(self, dtype: Any) -> Self:
         return self if dtype == self.dtype else super().astype(dtype)
 
-    def widened(self) -> "Term":
+    def widened(self) -> Self:
         """A narrow float as float32, so that sums and squares keep their accuracy."""
         return (
             self.astype("float32") if self.dtype in FLOAT and bit_width(self.dtype) < 32 else self
         )
 
-    def reshape(self, shape: Shape) -> "Term":
+    def reshape(self, shape: Shape) -> Self:
         """To exactly these dims: 0 and -1 have no other meaning."""
         return self if shape == self.shape else self.relay.reshape(self, shape, allowzero=True)
 
-    def transpose(self, axes: Sequence[int]) -> "Term":
+    def transpose(self, axes: Sequence[int]) -> Self:
         return self if list(axes) == sorted(axes) else self.relay.transpose(self, axes)
 
-    def along(self, axis: int, rank: int) -> "Term":
+    def along(self, axis: int, rank: int) -> Self:
         """A vector, shaped to broadcast along one axis of a tensor of this rank."""
         trailing = rank - 1 - axis % rank
         return self.relay.expand_dims(self, 1, trailing) if trailing else self

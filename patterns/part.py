@@ -115,6 +115,11 @@ def parts(pattern: Part, repeated: bool = True) -> list[Part]:
     return list(found)
 
 
+def names_in(pattern: Part) -> frozenset[str]:
+    """The names of the ops that the pattern mentions."""
+    return frozenset(name for part in parts(pattern) for name in part.op_names() or ())
+
+
 def op_of(subject: Subject) -> Operation | None:
     if isinstance(subject, OpResult):
         return subject.op

@@ -22,7 +22,7 @@ class Codes(NamedTuple):
 
 
 def plain_parameters(op: TensorOp) -> Quantization | None:
-    """Those of a quantise or a dequantise between float32 and integers that Relay's ops take."""
+    """The op's quantisation, if it is between float32 and integers that Relay's ops take."""
     how = parameters_of(op)
     if how is None or how.block_size > 0 or how.dtype not in CODES:
         return None
@@ -39,7 +39,7 @@ def codes_of(value: SSAValue) -> Codes | None:
 
 
 def per_tensor_codes(*values: SSAValue) -> list[Codes]:
-    """Those of all the values, if each has one scale and is narrower than a sum. Or else none."""
+    """The codes of all the values, if each has one scale and is not int32. Otherwise none."""
     found = [
         x for x in map(codes_of, values) if x and x.how.axis is None and x.how.dtype != "int32"
     ]
@@ -52,7 +52,7 @@ def parameters(builder: Builder, how: Quantization) -> tuple[SSAValue, SSAValue]
 
 
 def centered(scale: Array, axis: int | None = None) -> Quantization:
-    """That of int32 whose zero point is 0."""
+    """The quantisation of int32 with this scale and the zero point 0."""
     scale = np.asarray(scale, np.float32)
     return Quantization(scale, np.zeros(scale.shape, np.int32), axis, "int32")
 

@@ -78,7 +78,7 @@ def rules(optional: Collection[type[OpDef]]) -> Rule:
 def _binary(
     builder: Builder, twin: type[OpDef], source: TensorOp, how: Quantization
 ) -> SSAValue | None:
-    """Of bytes that have a scale for each channel, or of bytes and a float constant."""
+    """The `qnn` twin of a binary op on bytes with a scale for each channel, or with a constant."""
     found = list(map(codes_of, source.inputs))
     known = [each for each in found if each]
     if not known or not BYTES.issuperset([how.dtype, *(each.how.dtype for each in known)]):

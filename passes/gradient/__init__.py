@@ -124,7 +124,10 @@ def _prepare(module: ModuleOp) -> None:
 
 
 def _gains_by_evaluation(op: Operation) -> bool:
-    """Later is too late for a back-propagator that a branch chooses, and for a needless error."""
+    """Whether to evaluate the program first, since that may remove this op.
+
+    Such an op has no gradient, or is control flow that would choose a back-propagator at run time.
+    """
     if isinstance(op, TensorOp):
         return lacks_gradient(op)
     is_control = bool(op.regions) and not isinstance(op, ModuleOp | FuncOp | ClosureOp)

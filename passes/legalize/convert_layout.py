@@ -59,7 +59,7 @@ class _Plan:
         """The transpose that would let an op stay in one region with the converted ones."""
         self._spread()
         self.at_edge = {op for op in self.wished if self._may_start(op)}
-        """Those in front of which that transpose splits no region and no unit."""
+        """The wished ops before which a transpose would split no region and no quantised unit."""
 
     def following(self, op: TensorOp, axes: Axes) -> Relayout | None:
         """The op on transposed data, unless it has a layout to keep or the target would lose it."""
@@ -269,7 +269,7 @@ class _Conversion:
         return self._build(value, self.values.view_of(value), reader) if is_stale else value
 
     def _build(self, value: SSAValue, view: View, reader: Operation) -> SSAValue:
-        """The view's ops are named after the op that made the value, or else after its reader."""
+        """Build the view. It gets the location of the value's op, or else of its reader."""
         named = value.owner if isinstance(value.owner, TensorOp) else reader
         self.values.builder.location = named.location
         ends_unit = isinstance(reader, TensorOp) and reader.definition is Quantize

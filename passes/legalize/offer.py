@@ -15,7 +15,7 @@ from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.xdsl_internals import ops_of
 from xrelay.passes.legalize.layout_trials import taken_conversion
 from xrelay.passes.partition import placement
-from xrelay.patterns.part import Part, parts
+from xrelay.patterns.part import names_in
 
 
 class Offer:
@@ -33,7 +33,7 @@ class Offer:
 
     @property
     def classes(self) -> set[type[Operation]]:
-        """Those of the ops in the module, by which a step sees that it has nothing to do."""
+        """The classes of the module's ops, by which a step sees that it has nothing to do."""
         if self._classes is None:
             ops = chain.from_iterable(map(ops_of, open_blocks(self.module)))
             self._classes = set(map(type, ops))
@@ -50,7 +50,7 @@ class Offer:
         return frozenset().union(*(names_in(each) for each, _ in self.target.patterns.values()))
 
     def forget(self) -> None:
-        """The module has changed."""
+        """Drop what is cached about the module, after a step has changed it."""
         self._classes = None
 
     def is_open(self, op: Operation) -> bool:
@@ -74,7 +74,3 @@ class Offer:
             return self.target.refusal(op) is None or taken_conversion(op, self.target) is not None
         except Error:  # a predicate need not expect an op that the user's model does not have
             return False
-
-
-def names_in(pattern: Part) -> frozenset[str]:
-    return frozenset(name for part in parts(pattern) for name in part.op_names() or ())

@@ -37,7 +37,7 @@ from xrelay.passes.neighbours import producer, readers_of
 class Replacer:
     """Spells ops in those that the target takes alone.
 
-    With `hoped`, a spelling may use ops of these names too, and must use at least one.
+    `hoped` names the ops of a pattern. A spelling may use these too, and must use at least one.
     """
 
     def __init__(self, offer: Offer, hoped: frozenset[str] = frozenset()) -> None:
@@ -54,7 +54,7 @@ class Replacer:
             return values is not None and self._is_of_use(draft)
 
     def respell(self, op: TensorOp) -> list[TensorOp]:
-        """The ops that were made. There are none if no spelling is taken."""
+        """Replace the op by a spelling that is taken, if there is one, and give the new ops."""
         self._log = []
         in_unit = op.parent is not None and unit_of(op) is not None
         find = partial(self._search_for(op).respell, op)
@@ -120,16 +120,16 @@ class Replacer:
         return bool(names) or any(isinstance(x, TensorOp) and self._offer.takes(x) for x in readers)
 
     def _search_for(self, op: TensorOp) -> Search:
-        """To fit a pattern, an op must not stop at itself or a twin, if that leads to the hoped."""
+        """The search for the op. If twins lead to a hoped op, it refuses those on the way."""
         kind, hoped = op.definition, self._hoped
-        short: frozenset[str] = frozenset()
+        on_the_way: frozenset[str] = frozenset()
         if not hoped.isdisjoint(relatives_of(kind) - {kind.name}):
-            short = relatives_of(kind) - hoped - {Reshape.name} | {kind.name}
-        if short not in self._searches:
-            self._searches[short] = Search(
-                lambda part: part.definition.name not in short and self._accepts(part)
+            on_the_way = relatives_of(kind) - hoped - {Reshape.name} | {kind.name}
+        if on_the_way not in self._searches:
+            self._searches[on_the_way] = Search(
+                lambda part: part.definition.name not in on_the_way and self._accepts(part)
             )
-        return self._searches[short]
+        return self._searches[on_the_way]
 
     def _accepts(self, part: TensorOp) -> bool:
         return part.definition.name in self._hoped or self._offer.takes_alone(part)
@@ -179,7 +179,7 @@ def _computes(op: TensorOp) -> bool:
 def _before_reshape(
     spec: OpDef, reshaped: SSAValue, data: SSAValue, relay: Ops, *operands: Term
 ) -> Term | None:
-    """The op on `data`, where it had `reshaped`."""
+    """The op applied to `data` in the place of `reshaped`, with any bias on the matching axis."""
     inner, shape = relay.term(data), tensor_type(reshaped).shape
     others = [each for each in operands if each.value is not reshaped]
     if len(others) != len(operands) - 1:

@@ -15,11 +15,12 @@ from xrelay.dialects.functions import open_blocks
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.xdsl_internals import all_ops, cloned
 from xrelay.dialects.ops.quantization import Scaled
-from xrelay.passes.legalize.offer import Offer, names_in
+from xrelay.passes.legalize.offer import Offer
 from xrelay.passes.legalize.replacing import Replacer
 from xrelay.passes.legalize.search import has_spellings
 from xrelay.passes.legalize.twins import relatives_of
 from xrelay.patterns.outlining.claims import Claims
+from xrelay.patterns.part import names_in
 from xrelay.patterns.search import Check, Match, Matcher, veto
 
 
@@ -54,7 +55,7 @@ def fit_patterns(module: ModuleOp, offer: Offer) -> bool:
 
 
 def _rounds(kinds: set[type[OpDef]], names: frozenset[str]) -> Iterator[set[type[OpDef]]]:
-    """First the kinds that the pattern does not name. Then with each that it names, as well."""
+    """The sets of kinds to try: those that the pattern does not name, then these and one more."""
     foreign = {kind for kind in kinds if kind.name not in names}
     yield foreign
     for kind in sorted(kinds - foreign, key=lambda each: each.name):
@@ -98,7 +99,7 @@ def _may_become(kind: type[OpDef], names: frozenset[str], target: Target) -> boo
 
 
 def ops_of_kinds(module: ModuleOp, kinds: Collection[type[OpDef]]) -> list[TensorOp]:
-    """In order, and without those whose results nothing reads."""
+    """The ops of these kinds in order, without those whose results nothing reads."""
     ops = (op for block in open_blocks(module) for op in live_ops(block)) if kinds else ()
     return [op for op in ops if isinstance(op, TensorOp) and op.definition in kinds]
 

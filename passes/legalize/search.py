@@ -27,11 +27,11 @@ from xrelay.passes.neighbours import readers_of
 MOST_TWINS = 3
 """How many twins of twins are tried. Decompositions do not count, since they end."""
 
-_STEPPED = (
+_JUMPING = (
     *(elementwise.Floor, elementwise.Ceil, elementwise.Trunc, elementwise.Round, elementwise.Cast),
     *(elementwise.Comparison, elementwise.FloorDivide, elementwise.FloorMod, elementwise.Mod),
 )
-"""Ops that make a large step of the smallest error."""
+"""Ops whose result can jump when their operand is off by a rounding error."""
 
 Values = Sequence[SSAValue]
 
@@ -60,7 +60,7 @@ class Search:
         if all(isinstance(value.owner, ConstantOp) for value in op.inputs):
             return None  # it is for `simplify` to fold
         exact = any(
-            isinstance(x, TensorOp) and isinstance(x.spec, _STEPPED) for x in readers_of(op)
+            isinstance(x, TensorOp) and isinstance(x.spec, _JUMPING) for x in readers_of(op)
         )
         for twins in range(1, MOST_TWINS + 1):
             if (values := self._spell(op, builder, twins, exact)) is not None:

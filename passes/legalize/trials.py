@@ -30,10 +30,10 @@ from xrelay.passes.partition.merge_compiler_regions import MergeCompilerRegions
 from xrelay.passes.partition.merge_composite import MergeComposite
 
 Step = Callable[[ModuleOp, Offer], bool]
-"""It says whether it changed the module. It asks if an op is open only to change that op."""
+"""A step says whether it changed the module. It calls `is_open` only on ops it would change."""
 
 GivenUp = dict[tuple[TensorOp, Target], str]
-"""Why a target gave up an op that it took once that was changed, as for its size."""
+"""Why a target took an op in its changed form and then gave it up, for example as too large."""
 
 MOST_TRIALS = 4
 """Closing an op can cost its neighbours their region, and so on, but seldom for long."""
@@ -47,7 +47,7 @@ class _AskedError(Exception):
 
 
 class _Tripwire:
-    """Stands for the closed ops, and stops the first step that asks about one."""
+    """Stands for the closed ops, and stops the first step that is about to change an op."""
 
     def __contains__(self, op: object) -> bool:
         raise _AskedError
@@ -109,7 +109,7 @@ def legalize(
 
 
 def _has_work(module: ModuleOp, target: Target, steps: Sequence[Step]) -> bool:
-    """Most partitions need no step, and must not pay for a copy."""
+    """Whether any step would change the module. Most need none, and must not pay for a copy."""
     try:
         return _run(steps, Offer(module, target, closed=_Tripwire()))
     except _AskedError:

@@ -49,7 +49,7 @@ def _weights(value: SSAValue) -> WeightsAttr | None:
 
 
 def bind_constant_parameters(module: ModuleOp) -> bool:
-    """Whether there were any."""
+    """Move each constant parameter into its function, and say whether there were any."""
     calls: Calls = defaultdict(list)
     for op in module.walk():
         if isinstance(op, CallOp) and op.callee.sym_visibility and not is_opaque(op.callee):

@@ -106,7 +106,10 @@ class AnnotateOps(RewritePattern):
                 answers[op] = self._joined(op, own, unit_refusal(unit))
 
     def _joined(self, op: Operation, own: str | None, as_int8: str | None) -> str | None:
-        """The target's own reason counts where `legalize` or quantising would not help."""
+        """The reason to report, of the target's `own` and of why the op is not on int8.
+
+        The target's own counts where `legalize` or quantising would not help.
+        """
         if own is None or as_int8 in (None, SHARED):
             return own or as_int8
         is_lacking = (

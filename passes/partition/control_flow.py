@@ -52,7 +52,7 @@ def _unsized(values: Iterable[SSAValue]) -> list[SSAValue]:
 
 
 def _copy_ascriptions(op: Operation, rewriter: PatternRewriter) -> None:
-    """So that it shares none with another op."""
+    """Give the op its own copy of each ascription that it reads, which can then move with it."""
     inside = set(op.walk())
     for value in _unsized(reads(op)):
         shared = value.owner

@@ -73,7 +73,7 @@ def unit_refusal(unit: Unit) -> str | None:
 
 
 def _free_axes(unit: Unit, value: SSAValue) -> Sequence[int]:
-    """Those along which an operand's scale may vary: a weight's outputs, or any of a constant."""
+    """The axes along which an operand's scale may vary: a weight's outputs, or a constant's."""
     core, source, rank = unit.core, value.owner, tensor_type(value).rank
     axis = output_axis(core) if isinstance(core, TensorOp) else None
     if axis is not None and value is core.operands[1]:

@@ -24,7 +24,7 @@ from xrelay.dialects.ir.core import ConstantOp
 from xrelay.dialects.ir.types import symbols_in
 
 _PLACES_TRIED = 8
-"""For each cut, the cheapest so many."""
+"""For each cut, this many of the cheapest places are tried."""
 
 Node = tuple[Operation, ...]
 """Ops that no cut may separate, in order: a quantised unit, or else one op."""

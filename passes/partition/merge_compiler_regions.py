@@ -44,9 +44,9 @@ class MergeRegions(RewritePattern):
     target: Target
     next_number: int = 0
     survey: Survey | None = None
-    """Is shown each block as it was before."""
+    """If given, it notes each block before its ops are grouped."""
     effects: Effects | None = None
-    """Spares a pass, during which no effect changes, a search of the callees for each block."""
+    """The callees' effects, which a pass works out once instead of for each block."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         name, blocks = self.target.name, blocks_to_rewrite(op)
@@ -146,7 +146,7 @@ class MergeCompilerRegions(PartitioningPass):
 def _dissolve_provisional_composites(
     module: ModuleOp, marked: list[Operation], later: Sequence[Target]
 ) -> bool:
-    """Those that were matched before the earlier targets had settled. True if there were any."""
+    """Inline the composites that were matched before earlier targets had settled, if any."""
     names = {name for target in later for name in target.patterns}
     free = (op for op in marked if isinstance(op, CallOp) and REGION not in op.attributes)
     calls = [call for call in free if composite_of(call) in names] if names else []
@@ -155,7 +155,7 @@ def _dissolve_provisional_composites(
 
 
 def _dissolve_given_up_composites(module: ModuleOp, ops: list[Operation], target: Target) -> None:
-    """So that others can take their ops. Those get the reason for which the call was given up."""
+    """Inline them, so that other targets can take their ops. Each op keeps the call's reason."""
     calls = [op for op in ops if isinstance(op, CallOp)]
     for call, inner in _dissolve(module, calls):
         if can_offload(inner):

@@ -18,7 +18,7 @@ from xrelay.passes.partition.int8_units import refusal_outside_units, unit_refus
 from xrelay.passes.partition.merge_composite import match_refusal
 from xrelay.passes.partition.placement import target_of
 from xrelay.patterns.outlining.claims import Claims
-from xrelay.patterns.part import Part, Subject, op_of, parts
+from xrelay.patterns.part import Part, Subject, names_in, op_of
 from xrelay.patterns.search import Match, Matcher, Search
 
 _MOST_ROOTS = 32
@@ -26,7 +26,7 @@ _MOST_ROOTS = 32
 
 
 class _SearchFor(Search):
-    """Its mismatch is the furthest attempt that got to one op."""
+    """A search whose mismatch is that of the furthest attempt which included the given op."""
 
     def __init__(self, matcher: Matcher, root: Subject, op: Operation) -> None:
         super().__init__(matcher, root)
@@ -40,7 +40,7 @@ class _SearchFor(Search):
 class _Pattern:
     def __init__(self, target: Target, name: str, pattern: Part) -> None:
         self.target, self.name, self.pattern = target, name, pattern
-        self.op_names = {name for part in parts(pattern) for name in part.op_names() or ()}
+        self.op_names = names_in(pattern)
 
     @cached_property
     def matcher(self) -> Matcher:

@@ -10,9 +10,9 @@ NARROWEST = 1 / 1024
 
 
 class Channels:
-    """With a `ceiling`, a relu or a clip follows.
+    """The range of each channel of a tensor. With a `ceiling`, a relu or a clip reads the tensor.
 
-    Its operand says more than its result, since a channel that was mostly negative may not stay so.
+    Their operand is measured, since a channel that was mostly negative may not stay so.
     """
 
     def __init__(self, axis: int, ceiling: float | None = None) -> None:
@@ -30,7 +30,7 @@ class Channels:
 
     @property
     def is_finite(self) -> bool:
-        """Not if it holds a mask, beside which a shift would leave nothing of the other values."""
+        """False for a mask, beside which a shift would leave nothing of the other values."""
         return bool((np.abs([self.low, self.high]) < LARGEST).all())
 
     @property

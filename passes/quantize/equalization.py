@@ -58,7 +58,7 @@ class _Stretch:
     """
 
     def apply(self) -> None:
-        """No channel outgrows the widest. So a clip takes only what the range would take anyway."""
+        """Scale each channel up to the widest, so that a clip cuts no more than the range would."""
         widths = np.max([each.widths() for each in self.seen.values()], 0)
         if self.exits:
             widths = np.ceil(widths / widths.max() * 255) / 255  # which int8 holds exactly
@@ -141,7 +141,7 @@ class Equalization:
         return [(value, seen.add) for each in self._changes for value, seen in each.seen.items()]
 
     def apply(self) -> set[Operation | Block]:
-        """Gives the new ops that must stay float, since int8 cannot hold what they even out."""
+        """Even out the channels. Gives the new ops, which must stay float to be of any use."""
         for change in self._changes:
             if all(channels.is_finite for channels in change.seen.values()):
                 change.apply()

@@ -86,7 +86,7 @@ def connected(links: Iterable[Sequence[Node]]) -> list[list[Node]]:
 
 
 def float_operands(op: TensorOp) -> list[SSAValue]:
-    """Those that int8 would stand for. A padding value is rounded by whoever pads."""
+    """The operands that int8 would stand for. A padding value is rounded by whoever pads."""
     return [x for x in (op.inputs[:1] if spec_of(op, Pad) else op.inputs) if is_float32(x)]
 
 

@@ -38,13 +38,13 @@ def part_of(op: Operation, role: str) -> LocationAttr:
 
 
 def builder_before(op: Operation) -> Builder:
-    """For the op's constants."""
+    """A builder for the op's new constants."""
     assert op.parent is not None
     return Builder(op.parent, op, part_of(op, "constant"))
 
 
 def builder_after(value: SSAValue, location: LocationAttr) -> Builder:
-    """It builds in front of all that reads the value."""
+    """A builder that inserts right after the value's definition."""
     owner = value.owner
     following = owner.first_op if isinstance(owner, Block) else owner.next_op
     assert following is not None and following.parent is not None
@@ -117,7 +117,7 @@ class Product:
         return held(use[0].operands[use[1]]).reshape(self.groups, -1) if use else None
 
     def set_bias(self, bias: Array) -> None:
-        """A product that has none gets one."""
+        """Replace the bias, or add one if the product has none."""
         if use := self.bias_use:
             set_constant(*use, bias.reshape(held(use[0].operands[use[1]]).shape))
             return
@@ -151,7 +151,7 @@ class Product:
 
 
 def products_among(ops: Iterable[TensorOp]) -> dict[Operation, Product]:
-    """Those in float32 whose weights can have a scale for each channel of the result."""
+    """The float32 products whose weights can have a scale for each channel of the result."""
     return {op: product for op in ops if (product := _product_of(op))}
 
 

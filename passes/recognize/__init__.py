@@ -78,7 +78,7 @@ class RecognizeOps(RootedPattern):
 
 
 def _stands_alone(found: Match) -> bool:
-    """Whether only its result is read outside it, and no op of it decides a size."""
+    """Whether only the match's result is read outside it, and no op in it decides a size."""
     ops, result = set(found.ops), found.root.results[0]
     values: list[SSAValue] = [each for op in ops for each in op.results if each is not result]
     is_plain = all(isinstance(op, TensorOp) and not op.binds for op in ops)
@@ -86,7 +86,7 @@ def _stands_alone(found: Match) -> bool:
 
 
 def _possible_ends(module: ModuleOp, spellings: Sequence[Spelling]) -> _Ends:
-    """A search costs much, so it starts only near a clue."""
+    """The ops at which each spelling may end. A search is costly, so it starts only near a clue."""
     by_kind: dict[type[OpDef], list[Operation]] = {}
     for op in all_ops(module.body):
         if isinstance(op, TensorOp):

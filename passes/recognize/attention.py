@@ -82,7 +82,7 @@ def _attention() -> Pattern:
 
 
 def _transposed(builder: Builder, value: SSAValue, order: Sequence[int]) -> SSAValue:
-    """It undoes or joins an earlier transpose, even beyond a reshape of the leading axes."""
+    """The value, transposed. An earlier transpose is merged in, even across a reshape."""
     shape, (*_, source) = shape_of(value), views(value)
     if list(order) == sorted(order):
         return value
@@ -102,7 +102,7 @@ def _swap(value: SSAValue) -> list[int]:
 
 
 def _letters(op: TensorOp) -> list[str]:
-    """For each axis of an einsum's operands and result."""
+    """A letter for each axis of an einsum's operands and result, with any ellipsis spelled out."""
     terms, output = op.spec_as(Einsum).terms()
     return [
         term.replace(".", "".join(map(chr, range(len(shape_of(value)) - len(term) + 1))))
@@ -116,7 +116,7 @@ def _order(letters: str, wanted: str) -> list[int] | None:
 
 
 def _queries_and_keys(found: Match, builder: Builder) -> list[SSAValue] | None:
-    """Each with a row for each of its kind."""
+    """The operands of the first product, transposed so that each query and each key is a row."""
     op, left, right = found["product"].owner, found["left"], found["right"]
     if "turned" in found and (turned := spec_of(found["turned"], Transpose)):
         right = _transposed(builder, right, turned.permutation(len(shape_of(right))))
@@ -158,7 +158,10 @@ def _unrepeated(value: SSAValue) -> SSAValue:
 def _with_heads(
     builder: Builder, operands: Sequence[SSAValue], products: Sequence[Shape], lead: Shape
 ) -> list[SSAValue] | None:
-    """Queries, keys and values with these batch and heads, each given the scores that it meets."""
+    """The queries, keys and values, reshaped to the batch and heads in `lead`.
+
+    `products` has, for each of them, the shape of the scores that it makes or is multiplied by.
+    """
     inputs: list[SSAValue] = []
     for value, product in zip(operands, products):
         own = pad_rank(shape_of(value), len(product))
@@ -212,7 +215,7 @@ def _read(form: Callable[..., SSAValue | None], found: Match, builder: Builder) 
 
 @contextmanager
 def _apart(builder: Builder) -> Iterator[None]:
-    """For work on the mask, which may stay on the host. `legalize` tells that by the location."""
+    """Give the ops on the mask their own location, so that `legalize` can leave them out."""
     location, builder.location = builder.location, copy(builder.location)
     yield
     builder.location = location
@@ -234,7 +237,7 @@ def _masked(
 def _with_mended_mask(
     builder: Builder, spec: Attention, inputs: list[SSAValue], mask: SSAValue | None
 ) -> SSAValue | None:
-    """For a target that cannot choose: a query that sees no key sees all, and counts 0 times."""
+    """For a target without `zero_if_unseen`: a blind query sees all, and is multiplied by 0."""
     if mask is None or not spec.zero_if_unseen or not shape_of(mask):
         return None
     with _apart(builder):

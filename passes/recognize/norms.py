@@ -164,7 +164,7 @@ Forms = Callable[[SSAValue, Axes, Shape], Iterator[_Form]]
 
 
 def _rows(x: SSAValue, axes: Axes, result: Shape) -> Iterator[_Form]:
-    """One axis that the result has, in a shape that `x` has or had."""
+    """The norm along one axis of the result, if `x` has that shape or is a reshape of it."""
     shape = shape_of(x)
     row = dims.product(shape[axis] for axis in axes), dims.product(shape[axes[-1] + 1 :])
     if _are_neighbours(shape, axes) and result in map(shape_of, views(x)):
@@ -237,7 +237,7 @@ def _lies_along(found: Match, name: str, form: _Form) -> bool:
 
 
 def _vector(found: Match, name: str, length: Dim, builder: Builder) -> SSAValue:
-    """Gamma or beta, be it a single number or missing."""
+    """Gamma or beta as a vector, also where the match has one number for it, or none."""
     value = found.get(name) or builder.constant(name == "gamma", tensor_type(found["x"]).dtype)
     if tensor_type(value).size == 1:
         return folded(builder, Full(shape=(length,)), reshaped(builder, value, ()))

@@ -74,7 +74,7 @@ class Scores:
         self.mask_shape = self.shape
 
     def _fill(self, op: TensorOp, scores: SSAValue, fill: SSAValue, is_last: bool) -> bool:
-        """The number to add must swallow the scores, so that a row of hidden keys weighs alike."""
+        """Take in a `where`. Adding the fill must round any score away, as replacing it did."""
         value = _only_value(fill)
         is_wide = self.dtype == "float32"
         if is_wide and is_last and self.mask is None and _SWALLOWS < value <= _HIDES:

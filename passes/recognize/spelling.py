@@ -26,7 +26,7 @@ from xrelay.dialects.ops.reshape import Reshape, Reshaping
 from xrelay.passes.neighbours import producer, readers_of
 from xrelay.passes.simplify.folding import fold
 from xrelay.patterns import Match, Matcher, Pattern, is_constant, is_op
-from xrelay.patterns.part import parts
+from xrelay.patterns.part import names_in
 
 Reading = Callable[[Match, Builder], SSAValue | None]
 """Builds what a match computes around one large op, or gives None if it computes something else."""
@@ -63,8 +63,8 @@ class Spelling:
             reached += [user for user in users if user not in reached]
 
     @functools.cached_property
-    def _op_names(self) -> set[str]:
-        return {name for part in parts(self.matcher.pattern) for name in part.op_names() or ()}
+    def _op_names(self) -> frozenset[str]:
+        return names_in(self.matcher.pattern)
 
 
 # Patterns

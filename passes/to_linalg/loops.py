@@ -60,7 +60,7 @@ def lower_loop(
     return [*results[:kept], *filled]
 
 
-def _with_row(code: Code, index: Scalar, stack: Tensor, row: Any, grows: bool) -> Tensor:
+def _with_row(code: Code, index: Scalar, stack: Tensor, row: Tensor, grows: bool) -> Tensor:
     """A stack whose final size is not known doubles whenever it is full."""
     at = code.as_dim(index)
     if grows:

@@ -90,7 +90,7 @@ class Code(TensorCode):
     def _or_zero(self, dim: Dim) -> Dim:
         return dims.maximum(dim, 0) if self._knows(dim) else 0
 
-    def _as_declared(self, result: Any, declared: TensorType) -> Tensor:
+    def _as_declared(self, result: Tensor, declared: TensorType) -> Tensor:
         pairs = zip(declared.shape, result.shape)
         shape = tuple(size if dims.is_opaque(dim) else dim for dim, size in pairs)
         return result.astype(declared.dtype).with_shape(shape)

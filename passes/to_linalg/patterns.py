@@ -94,7 +94,9 @@ class Conversion(Code):
             )
         return values
 
-    def bind(self, names: Iterable[str], tensors: Sequence[Tensor], types: Any) -> None:
+    def bind(
+        self, names: Iterable[str], tensors: Sequence[Tensor], types: Sequence[Attribute]
+    ) -> None:
         """Read symbols off the tensors, where their types have them as whole dims."""
         left = set(names)
         for tensor, declared in zip(tensors, leaves(types)) if left else ():
@@ -104,7 +106,9 @@ class Conversion(Code):
                     is_known = size != dim and self._knows(size)
                     self.symbols[name] = self.value(size) if is_known else tensor.size_of(axis).ssa
 
-    def require_shapes(self, tensors: Sequence[Tensor], types: Any, what: str) -> None:
+    def require_shapes(
+        self, tensors: Sequence[Tensor], types: Sequence[Attribute], what: str
+    ) -> None:
         for tensor, declared in zip(tensors, leaves(types)):
             for size, dim in zip(tensor.shape, declared.shape):
                 if dim != _ANY_SIZE and self.value(size) is not self.value(dim):

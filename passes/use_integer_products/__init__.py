@@ -89,7 +89,7 @@ def _rescaled(
 
 @rule(MaxPool)
 def _pool_bytes(op: TensorOp, builder: Builder) -> Replacement:
-    """A window that holds only padding would give another result."""
+    """max_pool(dequantize(x)) = dequantize(max_pool(x)), if no window holds only padding."""
     spec, data = op.spec_as(MaxPool), _quantized(op.inputs[0])
     if not data or data.scale[0] < 0 or len(op.results) > 1:
         return None

@@ -32,7 +32,7 @@ __all__ = [
 ]  # fmt: skip
 
 _STEPS = frozenset((Sign, Floor, Ceil, Trunc, Round, FloorDivide, MelWeightMatrix))
-"""They are constant between their jumps."""
+"""Ops that are constant between their jumps, so that their gradient is zero."""
 
 
 def rule_of(definition: type[OpDef]) -> Callable[..., Terms] | None:

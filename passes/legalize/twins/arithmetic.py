@@ -57,7 +57,7 @@ def negative_as_multiply(_: OpDef, relay: Ops, data: Term) -> Term | None:
 
 
 def _reciprocal(term: Term) -> Array | None:
-    """Of a constant, if none overflows or loses digits. A narrow float must be a power of two."""
+    """The reciprocals of a constant, if none loses digits. A narrow float must be a power of 2."""
     array = elements(term)
     if array is None or term.dtype not in FLOAT or bit_width(term.dtype) < 16:
         return None

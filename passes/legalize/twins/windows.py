@@ -8,6 +8,7 @@ import numpy as np
 
 from xrelay.dialects import dims
 from xrelay.dialects.decomposition import Ops, Term
+from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dtypes import FLOAT, extremes, numpy_dtype
 from xrelay.dialects.ir.shape_rules import ShapeRules, replace_dims
 from xrelay.dialects.ir.tensor_op import spec_of
@@ -78,7 +79,7 @@ def with_padding_apart(
 ) -> Term | None:
     """`nn.pad`, then the op with no padding and no `ceil_mode`."""
     plain: dict[str, Any] = {"auto_pad": "", "padding": (0,) * 2 * spec.spatial_rank}
-    widths: list[tuple[Any, Any]] = [(0, 0)] * data.rank
+    widths: list[tuple[dims.Dim, dims.Dim]] = [(0, 0)] * data.rank
     for axis, window in zip(spatial_axes(spec), _windows(spec, data, *weight)):
         after = window.after
         if isinstance(spec, Pool) and spec.ceil_mode:
@@ -111,7 +112,7 @@ def _as_image(spec: Reduction, data: Term) -> tuple[Term, str] | None:
     return data.reshape((dims.product(outer[:1]), dims.product(outer[1:]), *area)), "NCHW"
 
 
-def reduction_as_pool(goal: type[Any], spec: Reduction, relay: Ops, data: Term) -> Term | None:
+def reduction_as_pool(goal: type[OpDef], spec: Reduction, relay: Ops, data: Term) -> Term | None:
     if data.dtype == "bool" or (found := _as_image(spec, data)) is None:
         return None
     image, layout = found
@@ -124,7 +125,7 @@ def reduction_as_pool(goal: type[Any], spec: Reduction, relay: Ops, data: Term) 
     return relay.apply(goal(layout=layout, **size), image)
 
 
-def global_as_pool(goal: type[Any], spec: GlobalPool, relay: Ops, data: Term) -> Term | None:
+def global_as_pool(goal: type[OpDef], spec: GlobalPool, relay: Ops, data: Term) -> Term | None:
     return reduction_as_pool(goal, spec.reduction, relay, data)
 
 
@@ -182,7 +183,7 @@ def average_as_convolution(spec: AvgPool2d, relay: Ops, data: Term) -> Term | No
 def batch_norm_as_convolution(
     spec: BatchNorm, relay: Ops, data: Term, *vectors: Term
 ) -> list[Term] | None:
-    """For quantised data. With a scale for each channel, int8 holds such a weight exactly."""
+    """A depthwise convolution, for quantised data. With a scale each, int8 holds its weights."""
     layout = {1: "NCHW", 3: "NHWC"}.get(spec.axis % 4) if data.rank == 4 else None
     if not layout or data.dtype != "float32" or not spec_of(data.value, Dequantize):
         return None

@@ -116,7 +116,7 @@ def _by_channel(array: Array, axis: int, rank: int) -> Array | None:
 def _quantizations(
     product: TensorOp, scaling: TensorOp | None, end: TensorOp
 ) -> tuple[Quantization, Quantization, Quantization] | None:
-    """Those of the data, the weight and the result.
+    """The quantisations of the data, the weight and the result.
 
     The factor is `data scale * weight scale / result scale`. If it has been folded to one number,
     the scales are those that the neighbours give the data and the result.
@@ -167,7 +167,7 @@ def _with_early_parameters(end: TensorOp) -> Quantization | None:
 def checked_quantization(
     scale: Array | float, zero_point: Array, axis: int, dtype: str
 ) -> Quantization | None:
-    """None if float32 or the dtype is too narrow for the parameters."""
+    """A quantisation, unless a scale is extreme or the dtype cannot hold a zero point."""
     scales, zeros = np.broadcast_arrays(np.ravel(scale), zero_point.ravel())
     least, most = _TAME_SCALES
     if not ((least < scales) & (scales < most) & (zeros.astype(dtype) == zeros)).all():

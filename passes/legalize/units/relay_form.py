@@ -112,7 +112,7 @@ def _stated(data: SSAValue, scale: SSAValue, zero: SSAValue, axis: int = 0) -> Q
 
 
 def _before(op: TensorOp) -> Quantization | None:
-    """That of a requantise's operand."""
+    """The quantisation of a requantise's operand."""
     data, scale, zero_point, *_ = op.inputs
     return _stated(data, scale, zero_point, op.spec_as(Requantize).axis)
 

@@ -16,8 +16,11 @@ from xrelay.passes.to_linalg.ops.sorting import ascending, coordinates_of, place
 from xrelay.passes.to_linalg.scalars import INDEX, Scalar
 from xrelay.passes.to_linalg.tensors import Index, Tensor
 
+Sides = tuple[tuple[Scalar, Scalar], ...]
+"""The start and the end of a region, in y and in x."""
 
-def _aligned_bin(spec: RoiAlign, data: Tensor, plane: Index, at: Index, sides: Any) -> Scalar:
+
+def _aligned_bin(spec: RoiAlign, data: Tensor, plane: Index, at: Index, sides: Sides) -> Scalar:
     code, counts, spans = data.code, [], []
     for (start, end), bins in zip(sides, spec.pooled_size):
         start, length = (
@@ -44,7 +47,7 @@ def _aligned_bin(spec: RoiAlign, data: Tensor, plane: Index, at: Index, sides: A
     return (count > 0).select(total / count if is_mean else total, 0)
 
 
-def _largest_in_bin(spec: RoiPool, data: Tensor, plane: Index, at: Index, sides: Any) -> Scalar:
+def _largest_in_bin(spec: RoiPool, data: Tensor, plane: Index, at: Index, sides: Sides) -> Scalar:
     ranges = []
     for side, place, bins, size in zip(sides, at, spec.pooled_size, data.shape[2:]):
         low, last = (x.through(math.RoundOp) for x in side)
@@ -62,7 +65,9 @@ def _largest_in_bin(spec: RoiPool, data: Tensor, plane: Index, at: Index, sides:
 
 
 @lowers(RoiAlign, RoiPool)
-def region_pool(code: Code, spec: Any, result: TensorType, data: Any, rois: Any) -> Tensor:
+def region_pool(
+    code: Code, spec: RoiAlign | RoiPool, result: TensorType, data: Tensor, rois: Tensor
+) -> Tensor:
     data, rois, images = data.widened(), rois.widened(), data.shape[0]
     code.check_all(rois.part(1, 0, 1), lambda x: (x >= 0) & (x < images), "a region names no image")
     pool: Any = _aligned_bin if isinstance(spec, RoiAlign) else _largest_in_bin

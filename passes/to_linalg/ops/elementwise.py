@@ -183,7 +183,7 @@ def reinterpret(code: Code, spec: OpDef, result: TensorType, data: Tensor) -> Te
     return code.map(result.dtype, element, data)
 
 
-def spread(code: Code, spec: Scaled, parameter: Any, data: Tensor) -> Tensor:
+def spread(code: Code, spec: Scaled, parameter: Tensor, data: Tensor) -> Tensor:
     """A scale or zero point, shaped to broadcast against the data."""
     if parameter.size == 1:
         return parameter.reshape(())

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from xrelay.dialects import dims
 from xrelay.dialects.dims import Dim, Relation, Shape
@@ -53,7 +52,7 @@ def _checked(code: Code, indices: Tensor, size: Dim) -> Tensor:
 
 
 @lowers(Take)
-def take(code: Code, spec: Take, result: TensorType, data: Any, indices: Tensor) -> Tensor:
+def take(code: Code, spec: Take, result: TensorType, data: Tensor, indices: Tensor) -> Tensor:
     data = data.reshape((data.size,)) if spec.axis is None else data
     axis, batch = (spec.axis or 0) % data.rank, spec.batch_dims
     size, end = data.shape[axis], axis + indices.rank - batch
@@ -86,11 +85,11 @@ def gather(code: Code, spec: Gather, result: TensorType, data: Tensor, indices: 
 
 def _coordinates(
     code: Code, spec: ByCoordinates, indices: Tensor, sizes: Shape
-) -> tuple[Shape, list[Any]]:
+) -> tuple[Shape, list[Tensor]]:
     """The shape of the positions, and a checked tensor of that shape for each coordinate."""
     axis = spec.index_axis % indices.rank
     shape, depth = tuple(replaced(indices.shape, axis)), dims.evaluate(indices.shape[axis], {})
-    parts: list[Any] = [indices.part(axis, at, 1).reshape(shape) for at in range(depth)]
+    parts = [indices.part(axis, at, 1).reshape(shape) for at in range(depth)]
     return shape, [_checked(code, part, size) for part, size in zip(parts, sizes)]
 
 
@@ -106,7 +105,7 @@ def gather_nd(code: Code, spec: GatherNd, result: TensorType, data: Tensor, by: 
 
 
 def _scattered(
-    code: Code, data: Tensor, depth: int, targets: Any, updates: Any, how: str
+    code: Code, data: Tensor, depth: int, targets: Tensor, updates: Tensor, how: str
 ) -> Tensor:
     """`targets` are row-major positions in the first `depth` axes of the data.
 
@@ -141,7 +140,9 @@ def _scattered(
 
 
 @lowers(ScatterElements)
-def scatter_elements(code: Code, spec: ScatterElements, result: TensorType, *given: Any) -> Tensor:
+def scatter_elements(
+    code: Code, spec: ScatterElements, result: TensorType, *given: Tensor
+) -> Tensor:
     data, indices, updates = given
     axis = spec.axis % data.rank
     targets = code.generate(
@@ -154,7 +155,7 @@ def scatter_elements(code: Code, spec: ScatterElements, result: TensorType, *giv
 
 
 @lowers(ScatterNd)
-def scatter_nd(code: Code, spec: ScatterNd, result: TensorType, *given: Any) -> Tensor:
+def scatter_nd(code: Code, spec: ScatterNd, result: TensorType, *given: Tensor) -> Tensor:
     data, indices, updates = given
     shape, parts = _coordinates(code, spec, indices, data.shape)
     targets = code.generate(

@@ -1,7 +1,5 @@
 """Determinants, Fourier transforms and mel filters."""
 
-from typing import Any
-
 import numpy as np
 from xdsl.dialects import math
 
@@ -16,7 +14,7 @@ from xrelay.passes.to_linalg.tensors import Index, Tensor
 
 
 @lowers(Det)
-def det(code: Code, spec: OpDef, result: TensorType, data: Any) -> Tensor:
+def det(code: Code, spec: OpDef, result: TensorType, data: Tensor) -> Tensor:
     """Gaussian elimination, with the largest element of each column as its pivot."""
     data, size = data.widened(), data.shape[-1]
 
@@ -40,7 +38,7 @@ def det(code: Code, spec: OpDef, result: TensorType, data: Any) -> Tensor:
 
 
 @lowers(Fft)
-def fft(code: Code, spec: Fft, result: TensorType, data: Any) -> Any:
+def fft(code: Code, spec: Fft, result: TensorType, data: Tensor) -> Tensor:
     """A product with the matrix of the transform, on real and imaginary parts."""
     axis = dims.evaluate(spec.axis, {}) % data.rank
     points, others = spec.points(data.shape[axis]), [a for a in range(data.rank - 1) if a != axis]

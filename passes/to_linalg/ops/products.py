@@ -25,7 +25,7 @@ from xrelay.passes.to_linalg.tensors import Index, Tensor, ravel, unravel
 _CHANNELS_LAST = (0, 2, 3, 1)
 
 
-def _widened(result: TensorType, *operands: Tensor) -> list[Any]:
+def _widened(result: TensorType, *operands: Tensor) -> list[Tensor]:
     """The operands in the dtype that their products are summed in."""
     dtype = working_dtype(operands[0].dtype)
     if dtype not in FLOAT:
@@ -33,7 +33,7 @@ def _widened(result: TensorType, *operands: Tensor) -> list[Any]:
     return [each.astype(dtype) for each in operands]
 
 
-def _named(code: Code, kind: Any, a: Any, b: Any, shape: Shape, **steps: Any) -> Tensor:
+def _named(code: Code, kind: Any, a: Tensor, b: Tensor, shape: Shape, **steps: Any) -> Tensor:
     zeros = code.full(shape, a.dtype, 0)
     if a.size == 0 or b.size == 0:
         return zeros
@@ -43,11 +43,11 @@ def _named(code: Code, kind: Any, a: Any, b: Any, shape: Shape, **steps: Any) ->
     return code.result_of(op, shape, a.dtype)
 
 
-def _swapped(x: Any) -> Any:
+def _swapped(x: Tensor) -> Tensor:
     return x.transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2)) if x.rank > 1 else x
 
 
-def _by_matrix(code: Code, a: Any, b: Any) -> Any:
+def _by_matrix(code: Code, a: Tensor, b: Tensor) -> Tensor:
     """The product with a `b` that is one matrix, so that all the rows of `a` are another."""
     rows, (depth, columns) = dims.product(a.shape[:-1]), b.shape[-2:]
     a, b, leading = a.reshape((rows, a.shape[-1])), b.reshape((depth, columns)), a.shape[:-1]
@@ -55,7 +55,7 @@ def _by_matrix(code: Code, a: Any, b: Any) -> Any:
 
 
 @lowers(Matmul)
-def matmul(code: Code, spec: Matmul, result: TensorType, *operands: Tensor) -> Any:
+def matmul(code: Code, spec: Matmul, result: TensorType, *operands: Tensor) -> Tensor:
     pairs = zip(_widened(result, *operands), spec.transposes)
     a, b = (_swapped(x) if swap else x for x, swap in pairs)
     a, b = a.reshape((1, *a.shape)[-max(a.rank, 2) :]), b.reshape((*b.shape, 1)[: max(b.rank, 2)])
@@ -83,8 +83,8 @@ def matmul(code: Code, spec: Matmul, result: TensorType, *operands: Tensor) -> A
     )
 
 
-def _convolved(code: Code, x: Any, w: Any, windows: list[Window], groups: int) -> Any:
-    """Of padded channels-first data. Any other number of spatial axes is brought to two."""
+def _convolved(code: Code, x: Tensor, w: Tensor, windows: list[Window], groups: int) -> Tensor:
+    """Convolve padded channels-first data. One or three spatial axes are restated as two."""
     batch, filters, counts = x.shape[0], w.shape[0], tuple(each.count for each in windows)
     if len(windows) == 1:
         x, w = (each.reshape((*each.shape[:2], 1, each.shape[2])) for each in (x, w))
@@ -115,7 +115,7 @@ def _steps(windows: list[Window]) -> dict[str, list[int]]:
 
 
 @lowers(Convolution)
-def convolution(code: Code, spec: Convolution, result: TensorType, *operands: Tensor) -> Any:
+def convolution(code: Code, spec: Convolution, result: TensorType, *operands: Tensor) -> Tensor:
     (x, w), (of_data, of_weight, of_result) = _widened(result, *operands), spec.permutations()
     shapes = permute(x.shape, of_data), permute(w.shape, of_weight)
     windows = spec.windows(ShapeRules(conditional=True), *shapes)
@@ -129,7 +129,9 @@ def convolution(code: Code, spec: Convolution, result: TensorType, *operands: Te
 
 
 @lowers(TransposedConvolution)
-def transposed(code: Code, spec: TransposedConvolution, result: TensorType, *both: Tensor) -> Any:
+def transposed(
+    code: Code, spec: TransposedConvolution, result: TensorType, *both: Tensor
+) -> Tensor:
     """A convolution of the data, spread out by the strides, with the mirrored weight."""
     *orders, of_result = spec.permutations()
     x, w = (each.transpose(order) for each, order in zip(_widened(result, *both), orders))
@@ -190,7 +192,7 @@ def quantized_matmul(code: Code, spec: OpDef, result: TensorType, *operands: Ten
 
 @lowers(QuantizedConvolution)
 def quantized_convolution(
-    code: Code, spec: QuantizedConvolution, result: TensorType, *operands: Any
+    code: Code, spec: QuantizedConvolution, result: TensorType, *operands: Tensor
 ) -> Tensor:
     centered = (
         _centered(code, x, spread(code, by, zero, x), result.dtype)

@@ -11,13 +11,13 @@ from xrelay.passes.to_linalg.scalars import Scalar
 from xrelay.passes.to_linalg.tensors import Tensor
 
 
-def _row(tensor: Any, at: Any) -> Any:
+def _row(tensor: Tensor, at: Any) -> Tensor:
     return tensor.part(0, at, 1).reshape(tensor.shape[1:])
 
 
 def _direction(
-    code: Code, spec: Recurrent, side: int, data: Any, ends: Any, *own: Any
-) -> list[Any]:
+    code: Code, spec: Recurrent, side: int, data: Tensor, ends: Tensor, *own: Tensor
+) -> list[Tensor]:
     weight, recurrence, bias, *states = own
     steps, rows, count = data.shape[0], weight.shape[0], spec.state_count
     projected = code.relay.nn.matmul(data, weight, transpose_b=True) + bias.part(0, 0, rows)
@@ -45,7 +45,7 @@ def _direction(
 
 
 @lowers(Recurrent)
-def recurrent(code: Code, spec: Recurrent, result: TensorType, *operands: Any) -> list[Tensor]:
+def recurrent(code: Code, spec: Recurrent, result: TensorType, *operands: Tensor) -> list[Tensor]:
     data, weight, recurrence, bias, lengths, *states = (each.widened() for each in operands)
     ends = checked_lengths(code, lengths, data.shape[0]).reshape((data.shape[1], 1))
     stacked = (weight, recurrence, bias, *states)

@@ -18,7 +18,7 @@ from xrelay.dialects.ops.windows import Window, inverse
 from xrelay.passes.to_linalg.lowering import Code, lowers
 from xrelay.passes.to_linalg.ops.movement import padded
 from xrelay.passes.to_linalg.scalars import Number, Scalar, working_dtype
-from xrelay.passes.to_linalg.tensors import Index, Tensor, axes, ravel, replaced, unravel
+from xrelay.passes.to_linalg.tensors import Access, Index, Tensor, axes, ravel, replaced, unravel
 
 _COMBINE: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "sum": operator.add,
@@ -37,7 +37,7 @@ def _identity(name: str, dtype: str) -> Any:
 
 
 def _total_dtype(dtype: str) -> str:
-    """One in which the sum for a mean does not wrap."""
+    """The dtype in which the sum for a mean does not wrap."""
     return working_dtype(dtype) if dtype in FLOAT else "uint64" if dtype in UNSIGNED else "int64"
 
 
@@ -46,7 +46,7 @@ def _mean(total: Scalar, count: Number) -> Scalar:
     return total / count if total.is_float else total // count.maximum(1)
 
 
-def _loops(spec: ops.Reduction, data: Tensor) -> tuple[Shape, Shape, Any]:
+def _loops(spec: ops.Reduction, data: Tensor) -> tuple[Shape, Shape, Access]:
     """The dims that are kept, those that are reduced, and the access that has the latter last."""
     reduced = spec.axes(data.rank)
     order = (*(axis for axis in range(data.rank) if axis not in reduced), *reduced)
@@ -55,7 +55,7 @@ def _loops(spec: ops.Reduction, data: Tensor) -> tuple[Shape, Shape, Any]:
 
 
 @lowers(ops.Reduction)
-def reduction(code: Code, spec: ops.Reduction, result: TensorType, data: Tensor) -> Any:
+def reduction(code: Code, spec: ops.Reduction, result: TensorType, data: Tensor) -> Tensor:
     kept, reduced, access = _loops(spec, data)
     is_mean, combine = isinstance(spec, ops.Mean), _COMBINE[spec.name]
     dtype = (_total_dtype if is_mean else working_dtype)(data.dtype)
@@ -68,7 +68,7 @@ def reduction(code: Code, spec: ops.Reduction, result: TensorType, data: Tensor)
 
 
 @lowers(ops.ArgReduction)
-def arg_reduction(code: Code, spec: ops.ArgReduction, result: TensorType, data: Tensor) -> Any:
+def arg_reduction(code: Code, spec: ops.ArgReduction, result: TensorType, data: Tensor) -> Tensor:
     """The first or last place of the extreme. Two reductions, so that no order of steps matters."""
     kept, reduced, access = _loops(spec, data)
     find = ops.Max if isinstance(spec, ops.Argmax) else ops.Min
@@ -92,7 +92,7 @@ def doublings(code: Code, size: Dim) -> Number:
 
 
 @lowers(Cumulative)
-def cumulative(code: Code, spec: Cumulative, result: TensorType, data: Any) -> Tensor:
+def cumulative(code: Code, spec: Cumulative, result: TensorType, data: Tensor) -> Tensor:
     """Each round takes in the total that is twice as far back as the last one's."""
     data = data.reshape(result.shape).astype(result.dtype)
     axis = dims.evaluate(spec.axis or 0, {}) % data.rank
@@ -138,7 +138,7 @@ def _pooled(code: Code, data: Tensor, windows: list[Window], name: str, dtype: s
 
 
 @lowers(MaxPool)
-def max_pool(code: Code, spec: MaxPool, result: TensorType, data: Any) -> list[Any]:
+def max_pool(code: Code, spec: MaxPool, result: TensorType, data: Tensor) -> list[Tensor]:
     data = data.transpose(spec.permutation)
     windows = spec.windows(ShapeRules(conditional=True), data.shape)
     results = [_pooled(code, data, windows, "max", working_dtype(data.dtype))]
@@ -164,7 +164,7 @@ def max_pool(code: Code, spec: MaxPool, result: TensorType, data: Any) -> list[A
 
 
 @lowers(AvgPool)
-def avg_pool(code: Code, spec: AvgPool, result: TensorType, data: Any) -> Any:
+def avg_pool(code: Code, spec: AvgPool, result: TensorType, data: Tensor) -> Tensor:
     data = data.transpose(spec.permutation)
     windows = spec.windows(ShapeRules(conditional=True), data.shape)
     totals = _pooled(code, data, windows, "sum", _total_dtype(data.dtype))

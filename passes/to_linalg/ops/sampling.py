@@ -47,7 +47,9 @@ def weighted_pixels(data: Tensor, plane: Index, taps: Sequence[list[Tap]]) -> It
 
 
 @lowers(GridSample)
-def grid_sample(code: Code, spec: GridSample, result: TensorType, data: Any, grid: Any) -> Tensor:
+def grid_sample(
+    code: Code, spec: GridSample, result: TensorType, data: Tensor, grid: Tensor
+) -> Tensor:
     dtype = working_dtype(data.dtype if data.dtype in FLOAT else grid.dtype)
     data, rank = data.astype(dtype), data.rank - 2
 
@@ -77,7 +79,7 @@ def grid_sample(code: Code, spec: GridSample, result: TensorType, data: Any, gri
 
 
 @lowers(DeformableConv2d)
-def deformable(code: Code, spec: DeformableConv2d, result: TensorType, *operands: Any) -> Any:
+def deformable(code: Code, spec: DeformableConv2d, result: TensorType, *operands: Tensor) -> Tensor:
     """The samples of each tap become channels of a pointwise convolution."""
     data, offset, weight, *mask = (each.widened() for each in operands)
     windows = spec.convolution.windows(ShapeRules(conditional=True), data.shape, weight.shape)
@@ -139,7 +141,7 @@ def _resampled(
 
 
 @lowers(Resize)
-def resize(code: Code, spec: Resize, result: TensorType, data: Any) -> Tensor:
+def resize(code: Code, spec: Resize, result: TensorType, data: Tensor) -> Tensor:
     """One axis after another. Places are worked out in float64, which decides the ties."""
     resized, mode = spec.resized_axes(data.rank), spec.coordinate_transformation_mode
     is_rounded = spec.method != "nearest_neighbor" and data.dtype not in FLOAT

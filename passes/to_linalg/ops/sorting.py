@@ -74,7 +74,7 @@ def sort(code: Code, spec: Sorting, result: TensorType, data: Tensor) -> Any:
     return values if isinstance(spec, Sort) else order
 
 
-def places_of(code: Code, marks: Any) -> Tensor:
+def places_of(code: Code, marks: Tensor) -> Tensor:
     """Where a vector is not 0, in order."""
     (size,), ones = marks.shape, marks.astype("bool").astype("int64")
     totals, count = code.relay.cumsum(ones, axis=0), code.as_dim(code.relay.sum(ones)[()])
@@ -102,7 +102,7 @@ def argwhere(code: Code, spec: OpDef, result: TensorType, data: Tensor) -> Tenso
 
 
 @lowers(Unique)
-def unique(code: Code, spec: Unique, result: TensorType, data: Any) -> list[Any]:
+def unique(code: Code, spec: Unique, result: TensorType, data: Tensor) -> list[Tensor]:
     data = data.reshape((data.size,)) if spec.axis is None else data
     axis = (spec.axis or 0) % data.rank
     size, rest = data.shape[axis], tuple(replaced(data.shape, axis))
