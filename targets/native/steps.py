@@ -38,7 +38,7 @@ class Binding(NamedTuple):
 
 
 class Loop(NamedTuple):
-    index_dim: Dim
+    counter: Dim
     limit: Dim | None
     condition: Buffer | None
 

@@ -116,6 +116,15 @@ def test_an_index_out_of_range_is_the_interpreters_error(wrong):
         exe(indices)
 
 
+@pytest.mark.parametrize("op", [relay.divide, relay.floor_mod])
+def test_an_empty_dividend_is_not_divided_by_zero(op):
+    exe = compile_whole(trace(lambda a, b: op(a, b), ("n", 3), (3,), dtype="int32"))
+    divisor = np.int32([2, 0, 1])
+    assert exe(np.ones((0, 3), np.int32), divisor).shape == (0, 3)
+    with pytest.raises(xrelay.Error, match="integer division by zero"):
+        exe(np.ones((1, 3), np.int32), divisor)
+
+
 def test_integer_division_by_zero_is_the_interpreters_error():
     exe = compile_whole(trace(lambda a, b: relay.divide(a, b), ("n",), ("n",), dtype="int32"))
     a = np.array([7, -7, -(2**31)], np.int32)

@@ -35,9 +35,8 @@ def join(plan: Plan, parts: Sequence[Tensor], axis: int) -> Tensor:
     order = max(parts, key=lambda part: typical(part.size)).layout
     moved, position = [part.transpose(order) for part in parts], order.index(axis)
     shape = replace_dims(moved[0].shape, position, sum(part.shape[axis] for part in parts))
-    return plan.pending(Concatenation(moved, position, shape, parts[0].dtype)).transpose(
-        inverse(order)
-    )
+    whole = plan.pending(Concatenation(moved, position, shape, parts[0].dtype))
+    return whole.transpose(inverse(order))
 
 
 def join_growing(

@@ -15,6 +15,7 @@ from xrelay.dialects.ops.movement import Take
 from xrelay.dialects.ops.packed_weights import DequantizeBlocks, DequantizePacked
 from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.targets.native.kernels.block_weights.codes import BlockWeights
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.dtypes import BITS
 from xrelay.targets.native.llvm.values import Value
 from xrelay.targets.native.plan import Plan
@@ -147,7 +148,7 @@ def _of_integers(
     zeros = zeros.astype(np.float32) + middle
     zeros = zeros.astype(np.uint8) if np.isin(zeros, range(256)).all() else zeros
     scales, zeros = (
-        np.broadcast_to(each.reshape(min(each.size, columns), -1), (columns, -(-depth // block)))
+        np.broadcast_to(each.reshape(min(each.size, columns), -1), (columns, ceildiv(depth, block)))
         for each in (scales, zeros)
     )
     packed = _packed(codes.view(np.uint8) + np.uint8(middle), bits)

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from xrelay.dialects import dims
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dtypes import INTEGER
 from xrelay.dialects.ir.tensor_op import TensorOp
@@ -247,11 +248,17 @@ _DIVISIONS: dict[type[OpDef], Callable[[Value, Value], Value]] = {
 }
 
 
+def _divides_by_zero(divisor: Value, dividends: Value) -> Value:
+    return divisor.equals(0) & (dividends > 0)
+
+
 @lowers(*_DIVISIONS)
 def _division(plan: Plan, op: TensorOp, dividend: Tensor, divisor: Tensor) -> Tensor:
     if not divisor.dtype.startswith("float") and (divisor.array is None or not divisor.array.all()):
         divisor = plan.settled(divisor)
-        plan.require_none(apply(Value.equals, divisor, 0, dtype="bool"), "integer division by zero")
+        count = Tensor.full(divisor.shape, dims.minimum(dividend.size, 1), "int64")
+        wrong = apply(_divides_by_zero, divisor, count, dtype="bool")
+        plan.require_none(wrong, "integer division by zero")
     dividend, divisor = stretched(op, dividend, divisor)
     if op.definition is ops.Divide and (factor := _harmless_reciprocal(dividend, divisor)):
         return dividend * factor

@@ -99,9 +99,9 @@ def _is_one_byte_for_a_row(zero_point: Tensor) -> bool:
 
 def _known_byte(zero_point: Tensor, dtype: str) -> int | None:
     node, limits = zero_point.node, np.iinfo(dtype)
-    return (
-        node.value if isinstance(node, Literal) and limits.min <= node.value <= limits.max else None
-    )
+    if isinstance(node, Literal) and limits.min <= node.value <= limits.max:
+        return node.value
+    return None
 
 
 def _is_one_of_the_bytes(zero: Tensor, image: ByteImage) -> bool:

@@ -240,9 +240,8 @@ def _dequantize(plan: Plan, op: TensorOp, data: Tensor, *parameters: Tensor) -> 
 def _unpacked(plan: Plan, packed: Tensor, bits: int, count: dims.Dim) -> Tensor:
     """The first codes of each row of bytes."""
     *rows, size = packed.shape
-    return plan.reshape(fields(packed, bits), (*rows, size * (8 // bits))).slice(
-        len(rows), 0, count
-    )
+    codes = plan.reshape(fields(packed, bits), (*rows, size * (8 // bits)))
+    return codes.slice(len(rows), 0, count)
 
 
 def _dequantize_blocks(

@@ -17,7 +17,7 @@ from xrelay.targets.native.kernels.block_weights.rounding import rounded_rows
 from xrelay.targets.native.kernels.epilogue import Epilogue
 from xrelay.targets.native.kernels.products.few_rows import FEW_ROWS, streamed_run
 from xrelay.targets.native.kernels.products.matmul import MOST_ROWS, choose_slices
-from xrelay.targets.native.kernels.products.tiles import RegisterTile, row_tiles
+from xrelay.targets.native.kernels.products.tiles import RegisterTile, fetched_share, row_tiles
 from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.llvm.values import Pointer, Value
 from xrelay.targets.native.nodes import Buffer
@@ -138,9 +138,8 @@ def _multiply_panel(
         for count in (1, coding.planes, len(coding.tables))
     )
     decoder, stride = map(kernel.argument, (panel_decoder(coding, width), left.strides[0]))
-    # Each tile fetches its share of the next panel's words: so many bytes in each of its steps.
-    tiles = (bottom - top + (tile.rows - 1)) // tile.rows
-    share = (tiles + (4 * width // (1 if coding.rounds_left else coding.planes) - 1)) // tiles
+    tiles = (bottom - top).ceildiv(tile.rows)
+    share = fetched_share(4 * width // (1 if coding.rounds_left else coding.planes), tiles)
     with _slices(kernel, coding, tile, words, sums, tiles) as (word, count, adds):
         kernel.call(decoder, count, columns, word, turned, panel, entries, *arrays)
         following = (arrays[0] + (word + coding.words) * width).view("int8")

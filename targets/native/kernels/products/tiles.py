@@ -61,9 +61,8 @@ class RegisterTile:
             needed = max(ceildiv(columns, lanes), 1)
             options = range(vectors, 1, -1) if needed > 1 else (1,)
             vectors = min(options, key=lambda v: ceildiv(needed, v) * (v + 0.25))
-        return RegisterTile(
-            cpu, dtype, 6 if vectors == cpu.registers // 8 else MOST_TILE_ROWS, vectors
-        )
+        rows = 6 if vectors == cpu.registers // 8 else MOST_TILE_ROWS
+        return RegisterTile(cpu, dtype, rows, vectors)
 
     def for_depth(self, depth: Dim) -> "RegisterTile":
         """Zen 3 hides the stores of eight sums behind the next tile's work, but not of twelve."""
@@ -308,9 +307,8 @@ class RegisterTile:
 def micro_kernel(tile: RegisterTile, prefetches: bool) -> Code:
     """One function for all products, with a loop for each height of tile."""
     code = Code(tile.cpu, *_MULTIPLY_PARAMETERS)
-    count, depth, left, left_stride, panel, out, out_stride, ahead, ahead_bytes, adds = (
-        code.parameters
-    )
+    count, depth, left, left_stride, panel = code.parameters[:5]
+    out, out_stride, ahead, ahead_bytes, adds = code.parameters[5:]
     each_step = tile.prefetcher(code, Pointer(ahead, "int8"), ahead_bytes) if prefetches else None
     for top, rows in tile.tiles(code, count):
         first, target = Pointer(left, tile.dtype) + top * left_stride, Pointer(out, tile.dtype)

@@ -18,6 +18,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.ops.windows import Window
 from xrelay.targets.native.kernels.products.matmul import Product
 from xrelay.targets.native.kernels.products.tiles import RegisterTile
+from xrelay.targets.native.kernels.tasks import ceildiv
 from xrelay.targets.native.kernels.windows.convolution import ConvolutionKernel
 from xrelay.targets.native.kernels.windows.images import positions
 from xrelay.targets.native.llvm.dots import Dot
@@ -115,7 +116,7 @@ def _column_words(plan: Plan, dot: Dot, tensor: Tensor) -> Tensor:
 
 def _constant_words(numbers: Array, dot: Dot) -> Array:
     *outer, depth, columns = numbers.shape
-    words = np.zeros((*outer, -(-depth // dot.terms), columns, dot.terms), numbers.dtype)
+    words = np.zeros((*outer, ceildiv(depth, dot.terms), columns, dot.terms), numbers.dtype)
     for term in range(dot.terms):
         rows = numbers[..., term :: dot.terms, :]
         words[..., : rows.shape[-2], :, term] = rows

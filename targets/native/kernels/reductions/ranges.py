@@ -26,8 +26,8 @@ def range_with_zero(plan: Plan, data: Tensor) -> list[Tensor]:
     piece = dims.ceildiv(data.size, _PARTS * lanes) * lanes
     share = Share(plan, kernel, (_PARTS,), 1, piece)
     with share.rows() as ((part,), _):
-        start, end = (kernel.minimum(at * kernel.size(piece), kernel.size(data.size))
-                      for at in (part, part + 1))  # fmt: skip
+        edges = (at * kernel.size(piece) for at in (part, part + 1))
+        start, end = (kernel.minimum(edge, kernel.size(data.size)) for edge in edges)
         totals = {
             dtype: kernel.variable(kernel.constant(fold.identity, dtype, lanes))
             for dtype, fold in _FOLDS.items()
