@@ -1,9 +1,12 @@
-"""Finds the ops next to a value or to another op."""
+"""What rewrites ask about the surroundings of a value or an op."""
 
 from xdsl.ir import Operation, SSAValue
 
 from xrelay.dialects.definition import OpDef
+from xrelay.dialects.dtypes import Array
+from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.tensor_op import TensorOp
+from xrelay.dialects.ir.weights import compact
 from xrelay.dialects.ir.xdsl_internals import users_of
 
 
@@ -16,6 +19,16 @@ def producer(value: SSAValue, *kinds: type[OpDef]) -> TensorOp | None:
 def sole_producer(value: SSAValue, *kinds: type[OpDef]) -> TensorOp | None:
     """The `producer`, if the value has only one use."""
     return producer(value, *kinds) if value.has_one_use() else None
+
+
+def uniform_element(value: SSAValue) -> Array | None:
+    """The element of a constant whose elements all have the same bits, so 0.0 is not -0.0."""
+    array = constant_array(value)
+    if array is None or not array.size or array.flat[0] != array.flat[-1]:
+        return None
+    array = compact(array).ravel()
+    bits = array if array.dtype.hasobject else array.view(f"u{array.itemsize}")
+    return array[:1].reshape(()) if (bits == bits[0]).all() else None
 
 
 def readers_of(op: Operation) -> list[Operation]:

@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from xrelay.analysis.quantized import DEQUANTIZE, parameters_of
+from xrelay.analysis.quantized import parameters_of
 from xrelay.dialects.definition import OpDef
 from xrelay.dialects.dims import Shape
 from xrelay.dialects.dtypes import Array, extremes, numpy_dtype
@@ -19,6 +19,7 @@ from xrelay.dialects.ops.elementwise import Clip, Relu
 from xrelay.dialects.ops.movement import Concatenate, Transpose
 from xrelay.dialects.ops.padding import Pad
 from xrelay.dialects.ops.pooling import AvgPool, MaxPool, Pool
+from xrelay.dialects.ops.quantization import Dequantize
 from xrelay.dialects.ops.windows import permute
 from xrelay.passes.legalize.drafting import Draft
 from xrelay.passes.legalize.offer import Offer
@@ -26,6 +27,7 @@ from xrelay.passes.legalize.replacing import Replacer
 from xrelay.passes.legalize.respelling import matched_ops, ops_of_kinds
 from xrelay.passes.legalize.search import Search, Values
 from xrelay.passes.legalize.twins.windows import spatial_axes
+from xrelay.passes.neighbours import producer
 from xrelay.passes.quantized_ops import restored_bytes
 
 
@@ -75,6 +77,8 @@ def _fold(op: TensorOp, path: list[TensorOp], draft: Draft) -> Values | None:
     fill = constant_array(pad.inputs[1]) if len(pad.inputs) > 1 else np.zeros((), dtype)
     if fill is None or pad.runtime_operands or spec.pad_mode != "constant":
         return None
+    with np.errstate(all="ignore"):
+        fill = fill.astype(dtype)
     widths: Any = spec.widths(tensor_type(data).rank)
     least = _least(data)
     for step in between:
@@ -97,12 +101,12 @@ def _fold(op: TensorOp, path: list[TensorOp], draft: Draft) -> Values | None:
 
 def _least(value: SSAValue) -> Array:
     """A number that no element is below."""
-    dtype, source = numpy_dtype(tensor_type(value).dtype), value.owner
+    dtype = numpy_dtype(tensor_type(value).dtype)
     if spec_of(value, Relu):
         return np.zeros((), dtype)
     if clip := spec_of(value, Clip):
         return np.array(min(clip.limits(tensor_type(value).dtype)), dtype)
-    if isinstance(source, TensorOp) and source.name == DEQUANTIZE:
+    if source := producer(value, Dequantize):
         found = parameters_of(source)
         if found and found.axis is None and found.scale > 0:
             lowest = _least(source.inputs[0])

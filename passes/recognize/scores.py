@@ -18,7 +18,7 @@ from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Add, Divide, Multiply, Negative, Subtract, Tanh, Where
 from xrelay.dialects.ops.movement import BroadcastTo
 from xrelay.dialects.ops.reshape import Reshaping
-from xrelay.passes.neighbours import producer
+from xrelay.passes.neighbours import producer, uniform_element
 from xrelay.passes.recognize.spelling import folded, reshaped, scalar, shape_of
 
 _HIDES = -1e4
@@ -111,9 +111,7 @@ class Scores:
 
 def _only_value(value: SSAValue) -> float:
     """The number that fills a constant, or else NaN."""
-    array = constant_array(value)
-    is_uniform = array is not None and array.size and (array == array.flat[0]).all()
-    return float(array.flat[0]) if array is not None and is_uniform else math.nan
+    return math.nan if (element := uniform_element(value)) is None else float(element)
 
 
 def gather(builder: Builder, product: SSAValue, last: SSAValue, scale: float) -> Scores | None:
@@ -125,7 +123,8 @@ def gather(builder: Builder, product: SSAValue, last: SSAValue, scale: float) ->
         if not isinstance(op, TensorOp) or not scores.follow(op, value, op.results[0] is last):
             return None
         value = op.results[0]
-    if scores.mask is not None and _only_value(scores.mask) == 0:
+    array = None if scores.mask is None else constant_array(scores.mask)
+    if array is not None and not array.any():
         scores.mask = None
     return scores if 1e-30 < abs(scores.scale) < 1e30 else None
 

@@ -6,10 +6,8 @@ from xdsl.ir import OpResult, SSAValue
 from xrelay.dialects import dims
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.dtypes import FLOAT
-from xrelay.dialects.ir.core import constant_array
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
-from xrelay.dialects.ir.weights import compact
 from xrelay.dialects.ops.annotation import Dropout
 from xrelay.dialects.ops.creation import Full
 from xrelay.dialects.ops.elementwise import (
@@ -32,7 +30,7 @@ from xrelay.dialects.ops.likeness import FilledLike, Like
 from xrelay.dialects.ops.reduce import ArgReduction
 from xrelay.dialects.ops.sorting import Argsort
 from xrelay.passes.decompose import emit_parts
-from xrelay.passes.neighbours import producer, sole_producer
+from xrelay.passes.neighbours import producer, sole_producer, uniform_element
 from xrelay.passes.quantized_ops import exact_bytes, rebuilt
 from xrelay.passes.rewriting import Replacement, rule
 
@@ -41,14 +39,10 @@ _NEUTRAL = {Add: -0.0, Subtract: 0.0, Multiply: 1, Divide: 1, Power: 1, LogicalA
 
 
 def _is_all(value: SSAValue, number: float) -> bool:
-    array = constant_array(value)
-    if array is None or array.size == 0 or array.flat[0] != number:
+    element = uniform_element(value)
+    if element is None or element != number:
         return False
-    array = compact(array)
-    signs_agree = tensor_type(value).dtype not in FLOAT or bool(
-        (np.signbit(array) == np.signbit(number)).all()
-    )
-    return signs_agree and bool((array == number).all())
+    return tensor_type(value).dtype not in FLOAT or np.signbit(element) == np.signbit(number)
 
 
 @rule(*_NEUTRAL)

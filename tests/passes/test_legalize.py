@@ -119,6 +119,16 @@ def test_zeros_go_into_a_max_pool_only_where_no_element_is_below_them():
     np.testing.assert_equal(xrelay.interpret(after, x), xrelay.interpret(module, x))
 
 
+def test_a_padded_value_is_judged_in_the_dtype_of_the_data():
+    def pooled(x):
+        widths = [(0, 0), (0, 0), (1, 1), (1, 1)]
+        return relay.nn.max_pool2d(relay.nn.pad(x, widths, np.int32(-200)), 3)
+
+    module = relay.trace(pooled, x=relay.tensor((1, 1, 2, 2), "int8"))
+    after = legalized(module, xrelay.Target("npu", ["nn.max_pool2d"]))
+    assert (xrelay.interpret(after, np.zeros((1, 1, 2, 2), np.int8)) == 56).all()
+
+
 @pytest.mark.parametrize(
     ("option", "value"),
     [("quantized", "int4"), ("layout", "nhwc"), ("max_bytes", 0), ("max_bytes", True)],

@@ -250,3 +250,23 @@ def test_ops_on_integers_keep_their_own_numbers(program, name):
     expected = xrelay.interpret(module, x)
     xrelay.apply(module, name, [xrelay.Target("npu", ["*"], quantized="int8")])
     np.testing.assert_array_equal(xrelay.interpret(module, x), expected)
+
+
+def test_a_table_tells_the_two_zeros_apart():
+    def program(x):
+        return pair(relay.tanh(1 / (pair(x, 0.05) * np.float32([0, -0.0, 0, 0]))), 0.05)
+
+    module, x = relay.trace(program, x=VECTOR), np.float32([1, 1, -1, 2])
+    xrelay.apply(module, "legalize", [xrelay.Target("npu", ["qnn.lookup"], quantized="int8")])
+    np.testing.assert_array_equal(xrelay.interpret(module, x), [1, -1, -1, 1])
+
+
+def test_the_mean_of_a_table_is_offloaded_without_rounding_the_table():
+    def program(x):
+        return pair(relay.nn.global_avg_pool2d(relay.nn.hard_swish(pair(x, 0.05))), 0.004)
+
+    module, x = relay.trace(program, x=relay.tensor((1, 8, 4, 4))), floats(1, 8, 4, 4)
+    expected = xrelay.interpret(module, x)
+    (region,) = xrelay.partition(module, NPU).regions
+    assert region.ops["qnn.lookup"] == 2
+    np.testing.assert_allclose(xrelay.interpret(module, x), expected, atol=1e-6)

@@ -28,6 +28,7 @@ from xrelay.dialects.ops.movement import Take
 from xrelay.dialects.ops.quantization import Dequantize, Lookup, Quantize, Scaled
 from xrelay.passes.legalize.offer import Offer
 from xrelay.passes.legalize.units.fine_means import fine_mean
+from xrelay.passes.neighbours import uniform_element
 from xrelay.passes.partition.int8_units import refusal_outside_units, unit_refusal
 from xrelay.passes.rewriting import Replacement, rule
 
@@ -56,11 +57,8 @@ def make_lookups(module: ModuleOp, offer: Offer) -> bool:
 
 
 def _operand_table(value: SSAValue, tables: dict[SSAValue, Table]) -> Table | None:
-    if (array := constant_array(value)) is not None:
-        is_uniform = (
-            array.size and array.flat[-1] == array.flat[0] and (array == array.flat[0]).all()
-        )
-        return Table(None, np.asarray(array.flat[0], array.dtype)) if is_uniform else None
+    if constant_array(value) is not None:
+        return None if (element := uniform_element(value)) is None else Table(None, element)
     is_source = value not in tables and tensor_type(value).dtype == "int8"
     return Table(value, _INTEGERS) if is_source else tables.get(value)
 
