@@ -11,7 +11,7 @@ out, is compared in full.
 import gc
 import weakref
 from bisect import bisect
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,8 @@ from xxhash import xxh3_128_digest
 from xrelay.dialects.dtypes import Array
 from xrelay.formats.torch.fx import as_array
 
+Tensors = dict[int, list[Any]]
+
 _address = torch.Tensor.const_data_ptr
 
 
@@ -37,7 +39,7 @@ class Snapshot:
         self._files = _MappedFiles()
         self._digests: dict[int, bytes] = {}
         """Of the weights whose address says nothing."""
-        self._kept = [self._keep(*pair, Counter()) for pair in enumerate(weights)]
+        self._kept = [self._keep(*pair) for pair in enumerate(weights)]
         self._addresses = list(map(_address, weights))
         # `torch.utils.swap_tensors` would refuse a tensor that has a weak reference.
         self._watchers = [weakref.ref(each.untyped_storage(), on_death) for each in weights]
@@ -48,10 +50,10 @@ class Snapshot:
         return list(map(as_array, self._kept))
 
     def settle(self, weights: Sequence[Any], moved: Sequence[int] = ()) -> None:
-        """Keep the moved weights anew, and stop reading those that only Python's tensors share."""
+        """Keep the moved weights anew, and stop reading those that only PyTorch can write."""
         unsure = {*moved, *self._digests}
         is_shared = any(_other_holders(weights[index]) for index in unsure)
-        known = _tensors_of_python() if is_shared else Counter[int]()
+        known = _tensors_of_python() if is_shared else None
         for index in unsure:
             self._kept[index] = self._keep(index, weights[index], known)
         self._addresses = list(map(_address, weights))
@@ -67,13 +69,11 @@ class Snapshot:
             self.settle(weights, moved)
         return True
 
-    def _keep(self, index: int, weight: Any, known: Counter[int]) -> Any:
+    def _keep(self, index: int, weight: Any, known: Tensors | None = None) -> Any:
         with torch.inference_mode(weight.is_inference()), torch.no_grad():
             if _is_loaded(weight, self._files):
                 _move(weight)
-            storage = weight.untyped_storage()
-            harmless = max(known[storage._cdata] - 1, 0)
-            is_ours = storage.resizable() and _other_holders(weight) <= harmless
+            is_ours = weight.untyped_storage().resizable() and not _may_be_lent(weight, known)
             shared = _lazy_copy(weight) if is_ours else None
             self._digests.pop(index, None)
             if shared is None:
@@ -113,11 +113,33 @@ def _other_holders(weight: Any) -> int:
     return tensors - len(_with_twin(weight)) + weight._use_count() - 1
 
 
-def _tensors_of_python() -> Counter[int]:
-    """For each storage, its tensors that only Python holds, as in a state dict. It is slow."""
-    tensors = (each for each in gc.get_objects() if type(each) in (torch.Tensor, Parameter))
-    own = (each for each in tensors if each._use_count() == 1 and torch._C._has_storage(each))
-    return Counter(map(torch._C._storage_address, own))
+def _tensors_of_python() -> Tensors:
+    """All that Python has, by their storage. It is slow."""
+    found: Tensors = defaultdict(list)
+    for each in gc.get_objects():
+        if type(each) in (torch.Tensor, Parameter) and torch._C._has_storage(each):
+            found[torch._C._storage_address(each)].append(each)
+    return found
+
+
+def _may_be_lent(weight: Any, known: Tensors | None) -> bool:
+    """Whether DLPack may hold its memory. A state dict or a graph of autograd does no harm."""
+    holders = _other_holders(weight)
+    if known is None or not holders:
+        return bool(holders)
+    others = (each for each in known[torch._C._storage_address(weight)] if each is not weight)
+    is_plain = [each._use_count() == 1 for each in others]
+    return not all(is_plain) if _is_in_a_graph(weight) else holders > sum(is_plain)
+
+
+def _is_in_a_graph(weight: Any) -> bool:
+    """Asking for the node that gathers its gradient makes one, unless a graph has it already."""
+    if not (weight.requires_grad and weight.is_leaf) or weight.is_inference():
+        return False
+    before = weight._use_count()
+    with torch.enable_grad():
+        _node = weight.view_as(weight).grad_fn.next_functions
+    return weight._use_count() == before
 
 
 def _is_loaded(weight: Any, files: "_MappedFiles") -> bool:

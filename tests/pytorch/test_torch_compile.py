@@ -89,6 +89,8 @@ def test_memory_that_dlpack_has_handed_out_is_watched(is_early):
     fast = compiled(net)
     if not is_early:
         fast(x)
+    with torch.enable_grad():
+        _graph = net.fc.weight.square()
     views = (
         torch.from_dlpack(net.fc.weight.detach()),
         torch.from_dlpack(torch.to_dlpack(net.fc.bias)),
@@ -101,8 +103,10 @@ def test_memory_that_dlpack_has_handed_out_is_watched(is_early):
         assert_close(fast(x), net(x))
 
 
-def test_a_state_dict_that_is_held_is_not_read_on_each_call(monkeypatch):
+def test_a_state_dict_or_a_graph_does_not_have_weights_read_on_each_call(monkeypatch):
     net, x = Net(), randn(4, 12)
+    with torch.enable_grad():
+        _graph = net.fc(x.clone().requires_grad_())
     fast, state = compiled(net), net.state_dict()
     fast(x)
     with monkeypatch.context() as patch:
