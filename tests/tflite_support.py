@@ -151,9 +151,10 @@ def _tensor(model, tensor, position, is_input):
     return table
 
 
-def litert(content, xnnpack=False):
+def litert(content, xnnpack=False, reference=False):
     """A function that runs the model, and keeps its variables from call to call."""
     kind = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    kind = OpResolverType.BUILTIN_REF if reference else kind
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kind)
 
     def run(*arrays):

@@ -95,6 +95,9 @@ class Noise:
         size = _terms(op, operands, result)
         if size is None and self == Noise():
             return result
+        return self.moved(result, numbers, size)
+
+    def moved(self, result, numbers, size=None):
         size = abs(result.astype(np.float64)) if size is None else size
         limits = [ml_dtypes.finfo(each) for each in (result.dtype, self.dtype)]
         share = max(PRECISION / MARGIN, *(float(each.eps) for each in limits))
@@ -155,7 +158,8 @@ class Judge:
             return results
 
         with suppress(Unspecified, xrelay.Error):
-            expected = as_list(Program(self.module, watch=watch)(**inputs))
+            Program(self.primitives, watch=watch)(**inputs)
+            expected = as_list(xrelay.interpret(self.module, **inputs))
             self.trials.append(Trial(inputs, expected, is_wild=True))
 
     @cached_property
@@ -209,23 +213,38 @@ class Spread:
         def watch(op, operands, results):
             return [self.noise.disturb(op, operands, each, numbers) for each in results]
 
+        inputs = {
+            name: self.noise.moved(x, numbers) if self.noise.of_largest and is_float(x) else x
+            for name, x in self.inputs.items()
+        }
         with suppress(xrelay.Error):  # noise may spoil a size or an index
-            noisy = as_list(Program(self.module, watch=watch)(**self.inputs))
+            noisy = as_list(Program(self.module, watch=watch)(**inputs))
             for at, (a, b) in enumerate(zip(noisy, self.quiet)):
                 if a.shape == b.shape:
                     self.allowed[at] = np.maximum(self.allowed[at], MARGIN * distance(a, b))
 
 
-@np.errstate(over="ignore")
-def wild(inputs, rng):
-    """A copy with outliers, with NaN and infinities, or with most floats masked to zero."""
-    values = rng.choice([[np.nan, np.inf, -np.inf], [1e4, -1e4, 3e7, -1e9, 1e-20, -0.0]])
-    changed, masks = dict(inputs), rng.random() < 0.2
-    for name, array in inputs.items():
-        if isinstance(array, np.ndarray) and is_float(array) and array.size:
-            array = changed[name] = array.copy()
+def wild_inputs(inputs, rng, integers):
+    """Copies with NaN and infinities, with outliers, and with most floats masked to zero.
+
+    With `integers`, the outliers are also the least and the greatest of those.
+    """
+    outliers = [1e4, -1e4, 3e7, -1e9, 1e-20, -0.0]
+    for values, masks in (([np.nan, np.inf, -np.inf], False), (outliers, False), ([50], True)):
+        changed = dict(inputs)
+        for name, array in inputs.items():
+            if not isinstance(array, np.ndarray) or not array.size or rng.random() < 0.2:
+                continue
+            array, choices = array.copy(), values
+            if integers and values is outliers and array.dtype.kind in "iu":
+                choices = np.iinfo(array.dtype).min, np.iinfo(array.dtype).max
+            elif not is_float(array):
+                continue
             if masks:
                 array[np.random.default_rng(rng.getrandbits(32)).random(array.shape) < 0.9] = 0
-            for _ in range(rng.choice([1, 1, 1, 3])):
-                array.flat[rng.randrange(array.size)] = rng.choice(values)
-    return changed
+            with np.errstate(over="ignore"):
+                for _ in range(rng.choice([1, 1, 1, 3])):
+                    array.flat[rng.randrange(array.size)] = rng.choice(choices)
+            changed[name] = array
+        if any(changed[name] is not inputs[name] for name in inputs):
+            yield changed

@@ -41,6 +41,13 @@ class Kind(NamedTuple):
 
 
 KINDS = {}
+EXAMPLES = [
+    (definition, example)
+    for name, (definition, example) in sorted(op_examples.EXAMPLES.items())
+    if not (example.error or definition.stateful)
+    and "string" not in f"{example.operands}{example.results}"
+    and not name.startswith("annotation.compiler")  # one without its partner is no valid program
+]
 
 
 def kind(share, *needs):
@@ -91,13 +98,7 @@ def op_example(seed):
     """An example from an op's definition, with other sizes, and perhaps with another dtype."""
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     while True:
-        definition, example = rng.choice(list(op_examples.EXAMPLES.values()))
-        if (
-            example.error
-            or definition.stateful
-            or "string" in f"{example.operands}{example.results}"
-        ):
-            continue
+        definition, example = rng.choice(EXAMPLES)
         dtype = rng.choice(["f16", "bf16", "f64", "i8", "u8", "i16", "i64"])
         variants = [*op_examples.with_other_dtypes(definition, example, [dtype] * rng.randrange(2))]
         example, module = rng.choice(
@@ -291,33 +292,43 @@ def check_sessions(seed):
 
 @kind(7, "ai_edge_litert")
 def check_tflite(seed):
+    """Where LiteRT's fast kernels differ from its reference ones, as its int8 MUL does when it
+    overflows, either will do."""
+    from tflite_support import litert
+
     from fuzz.tflite_graphs import random_tflite
 
-    content, arrays, expected, is_quantized = random_tflite(seed)
+    content, arrays, is_quantized = random_tflite(seed)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "m.tflite")).write_bytes(content)
-        module = xrelay.load(path)
-    check_import(
-        module, "TFLite", [(arrays, expected)], seed, Noise(steps=is_quantized, of_largest=1e-6)
-    )
+        subject = imported(path, [arrays], seed)
+    noise = Noise(steps=is_quantized, of_largest=1e-6)
+    with subject.stage("TFLite import"):
+        try:
+            subject.judge.check(lambda **_: litert(content)(*arrays), noise, subject.tame)
+        except AssertionError:
+            run = litert(content, reference=True)
+            subject.judge.check(lambda **_: run(*arrays), noise, subject.tame)
+            REACHED.add("LiteRT at odds with itself")
+    check_some_more(subject)
 
 
 @kind(0.7, "torch")
 def check_pytorch(seed):
     from fuzz.torch_models import random_exported
 
-    program, trials = random_exported(seed)
-    check_import(xrelay.load(program), "PyTorch", trials, seed, Noise(of_largest=1e-6))
-
-
-def check_import(module, source, trials, seed, noise):
-    """Each trial has a list of inputs, and the results that the source's own runtime gave."""
-    names = functions.input_names(functions.get_function(module))
-    subject = Subject(module, [dict(zip(names, arrays)) for arrays, _ in trials], seed)
-    with subject.stage(f"{source} import"):
-        for trial, (_, expected) in zip(subject.tame, trials):
-            subject.judge.check_results(expected, trial, noise)
+    program, calls, results = random_exported(seed)
+    subject = imported(program, calls, seed)
+    with subject.stage("PyTorch import"):
+        for trial, expected in zip(subject.tame, results, strict=True):
+            subject.judge.check_results([expected], trial, Noise(of_largest=1e-6))
     check_some_more(subject)
+
+
+def imported(source, calls, seed):
+    module = xrelay.load(source)
+    names = functions.input_names(functions.get_function(module))
+    return Subject(module, [dict(zip(names, arrays)) for arrays in calls], seed)
 
 
 @kind(0.5, "make", "cc")

@@ -14,9 +14,10 @@ from native_helpers import fenced
 from onnx_support import oracle
 
 import xrelay
-from fuzz.judging import Judge, Noise, wild
+from fuzz.judging import Judge, Noise, wild_inputs
 from fuzz.networks import random_target
 from xrelay.dialects.dtypes import dtype_name
+from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify
 from xrelay.formats.onnx.writer import to_onnx
 from xrelay.runtime.interpreter import Program
@@ -44,7 +45,10 @@ class Subject:
         with self.stage("load"):
             verify(module)
             self.judge = Judge(module, inputs, is_exact)
-            self.judge.add_wild(wild(inputs[0], self.random))
+            ops = (op for op in module.walk() if isinstance(op, TensorOp))
+            may_be_sizes = any(op.runtime_operands or op.bound_symbols for op in ops)
+            for each in wild_inputs(inputs[0], self.random, integers=not may_be_sizes):
+                self.judge.add_wild(each)
 
     @property
     def tame(self):
@@ -145,20 +149,23 @@ class Subject:
                 model = to_onnx(self.module)
             except xrelay.Error as error:
                 return _refused(error, "ONNX export", "cannot be exported")
-            names = [each.name for each in model.graph.input]
-            again = Program(xrelay.load(model))
-            self.judge.check(lambda **inputs: again(*inputs.values()))
+            again = xrelay.load(model)
+            run = Program(again)
+            self.judge.check(lambda **inputs: run(*inputs.values()))
         with self.stage("onnxruntime"):
-            session = oracle(model)
-            trials = [t for t in self.tame if all(np.size(x) for x in t.inputs.values())]
-            arrays = *self.tame[0].inputs.values(), *self.tame[0].expected
-            if any(x.dtype.isbuiltin == 2 for x in arrays):
+            session, (first, *_) = oracle(model), self.tame
+            if any(x.dtype.isbuiltin == 2 for x in (*first.inputs.values(), *first.expected)):
                 return None  # its Python package passes only numpy's own dtypes
-            self.judge.check(
-                lambda **inputs: session.run(None, dict(zip(names, inputs.values()))),
-                Noise(of_largest=1e-6),
-                trials,
-            )
+            names, states = [each.name for each in model.graph.input], {}
+            if len(names) > len(first.inputs):
+                states = xrelay.compile(again, []).session().state
+
+            def run(**inputs):
+                results = session.run(None, dict(zip(names, inputs.values())) | states)
+                return results[: len(first.expected)]
+
+            trials = [t for t in self.tame if all(np.size(x) for x in t.inputs.values())]
+            self.judge.check(run, Noise(of_largest=1e-6), trials)
 
     def in_c(self):
         """The exported example compares its results with those of the executable, bit for bit."""

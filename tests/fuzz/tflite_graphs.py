@@ -1,4 +1,4 @@
-"""Seeded TFLite files, in floats or quantised, and their results on LiteRT.
+"""Seeded TFLite files, in floats or quantised.
 
 A file is one operator's case, or a network in which each layer is kept if LiteRT runs it.
 """
@@ -105,8 +105,8 @@ def in_int8(graph, values):
 
 
 def random_tflite(seed):
-    """The file's bytes, its inputs, their results, and whether it is quantised."""
+    """The file's bytes, its inputs, and whether it is quantised."""
     d = Draw(seed)
     graph = d.pick(one_operator, one_operator, network)(d)
     is_quantized = any(t.scale is not None for op in graph.ops for t in op.outputs)
-    return model_bytes(graph), [t.data for t in graph.inputs], results_of(graph), is_quantized
+    return model_bytes(graph), [t.data for t in graph.inputs], is_quantized

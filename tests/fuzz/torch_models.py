@@ -111,4 +111,5 @@ def random_exported(seed):
                     model.steps.append(step)
     batch = {0: torch.export.Dim.AUTO}
     program = torch.export.export(model, calls[0], dynamic_shapes=(batch, batch))
-    return program, [([x.numpy() for x in call], [model(*call).numpy()]) for call in calls]
+    arrays = [[x.numpy() for x in call] for call in calls]
+    return program, arrays, [model(*call).numpy() for call in calls]
