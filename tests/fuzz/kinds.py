@@ -315,10 +315,14 @@ def check_tflite(seed):
 
 @kind(0.7, "torch")
 def check_pytorch(seed):
+    import torch
+
     from fuzz.torch_models import random_exported
 
     program, calls, results = random_exported(seed)
-    subject = imported(program, calls, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.export.save(program, path := Path(folder, "m.pt2"))
+        subject = imported(path if seed % 2 else program, calls, seed)
     with subject.stage("PyTorch import"):
         for trial, expected in zip(subject.tame, results, strict=True):
             subject.judge.check_results([expected], trial, Noise(of_largest=1e-6))

@@ -18,6 +18,7 @@ class Layers:
         self.stored = self.choose(None, None, None, "int8", "uint8")
         if self.dtype != "float32":
             self.stored = None
+        self.widths = (1, 8, 16, 24, 33, 64, 96, 128, 256)
 
     def choose(self, *options):
         return self.random.choice(options)
@@ -75,7 +76,7 @@ class Layers:
 
     def convolution(self, x):
         channels = x.shape[1]
-        width = self.choose(channels, channels, 1, 8, 16, 24, 33, 64, 96, 128, 256)
+        width = self.choose(channels, channels, *self.widths)
         kind = self.choose("1x1", "1x1", "3x3", "3x3", "3x3", "any", "depthwise", "grouped", "up")
         if kind == "up":
             weight = self.weight(channels, min(width, 33), *[self.choose(2, 3, 4)] * 2, axis=1)
@@ -90,7 +91,7 @@ class Layers:
             fitting = [n for n in (2, 4, 8, channels // 2) if n and channels % n == 0]
             each = 1 if kind == "depthwise" else self.choose(channels, *fitting)
             groups, width = channels // each, channels * self.choose(1, 1, 2)
-        width = min(width, 96) if groups == 1 and kind != "1x1" else width
+        width = min(width, 128) if groups == 1 and kind != "1x1" else width
         dilation = self.choose(1, 1, 1, 1, 2)
         options = {"strides": self.choose(1, 1, 1, 2), "dilation": dilation, "groups": groups}
         options["padding"] = [size // 2 * dilation for size in taps]
@@ -134,7 +135,7 @@ class Layers:
     def dense(self, x):
         depth = x.shape[-1]
         width = self.choose(depth, 1, 17, 64, 100, 256, 384)
-        kind = self.choose("dense", "matmul", "matmul", "packed")
+        kind = self.choose("dense", "matmul", "packed")
         if kind == "packed" and self.stored:
             y = self.on_bytes(qnn.matmul, x, self.codes(depth, width), 1)
         elif kind == "packed" and self.dtype in ("float32", "float16"):
@@ -220,6 +221,19 @@ def images(n):
     return n.traced(model, {"x": shape}, n.sizes(n=(1, 2), h=sides, w=sides))
 
 
+def wide_images(n):
+    """Many channels after a ReLU, as the sparse kernel and Winograd's method want."""
+    sides, channels = (8, 9, 14, 19, 28), n.choose(48, 64, 70, 128, 144)
+    n.widths = (64, 128, 144, 256)
+
+    def model(x):
+        x = n.pair(n.choose(nn.relu, nn.relu, lambda x: relay.clip(x, 0, 6))(x))
+        return n.convolution(n.between(x) if n.choose(0, 0, 1) else x)
+
+    shape = (n.choose(1, 1, 2), channels, n.dim("h", *sides), n.choose(*sides))
+    return n.traced(model, {"x": shape}, n.sizes(h=(1, *sides)))
+
+
 def rows(n):
     counts = (1, 1, 2, 3, 5, 13, 40, 70)
 
@@ -250,7 +264,7 @@ def heads(n):
 def random_layers(seed):
     """A module, and two sets of inputs for it."""
     n = Layers(seed)
-    return n.choose(images, images, images, rows, rows, heads)(n)
+    return n.choose(images, images, wide_images, wide_images, rows, rows, heads)(n)
 
 
 def random_loop(seed):
