@@ -190,6 +190,18 @@ class Judge:
             if spread.runs == RUNS:
                 require_within(found, expected, spread.allowed)
             spread.widen()
+        # Coarse noise leaves each element much room, but not all of them at once.
+        for at, error in enumerate(errors if noise != Noise() else ()):
+            while error.size >= 32 and _norm(error) > 2 * spread.norms[at]:
+                assert spread.runs < RUNS, (
+                    f"result {at} is off by {_norm(error):.2g} in all, and noise moves it by "
+                    f"{spread.norms[at]:.2g}"
+                )
+                spread.widen()
+
+
+def _norm(errors):
+    return np.hypot.reduce(errors.ravel(), initial=0)
 
 
 class Spread:
@@ -201,6 +213,7 @@ class Spread:
             PRECISION * np.nan_to_num(abs(x.astype(float)), posinf=0) + 1e-37 if is_float(x) else 0
             for x in trial.expected
         ]
+        self.norms = [_norm(np.asarray(each)) for each in self.allowed]
 
     @cached_property
     def quiet(self):
@@ -222,6 +235,7 @@ class Spread:
             for at, (a, b) in enumerate(zip(noisy, self.quiet)):
                 if a.shape == b.shape:
                     self.allowed[at] = np.maximum(self.allowed[at], MARGIN * distance(a, b))
+                    self.norms[at] = max(self.norms[at], _norm(distance(a, b)))
 
 
 def wild_inputs(inputs, rng, integers):
