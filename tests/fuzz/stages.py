@@ -153,7 +153,8 @@ class Subject:
             run = Program(again)
             self.judge.check(lambda **inputs: run(*inputs.values()))
         with self.stage("onnxruntime"):
-            session, (first, *_) = oracle(model), self.tame
+            session = oracle(model, exact_bytes=b"MatMulInteger" in model.SerializeToString())
+            first = self.tame[0]
             if any(x.dtype.isbuiltin == 2 for x in (*first.inputs.values(), *first.expected)):
                 return None  # its Python package passes only numpy's own dtypes
             names, states = [each.name for each in model.graph.input], {}
