@@ -40,7 +40,7 @@ class _Sized(NamedTuple):
 class NativeRegion:
     """Serves all sizes. Any number of threads may call it at a time.
 
-    With `planned_threads`, steps are cut into tasks as if there were so many, which are no fewer.
+    With `planned_threads`, steps are cut into tasks as if there were that many threads.
     """
 
     def __init__(self, image: Image, threads: int, planned_threads: int = 0) -> None:

@@ -37,7 +37,7 @@ class Shares(NamedTuple):
 
 
 def spread(wanted: Number, threads: Number) -> Number:
-    """Tasks for up to one each. Once a step pays for being shared, they may be half as large."""
+    """At most one task for each thread. Once sharing a step pays, tasks may be half as large."""
     return (wanted > 1).select((2 * wanted).at_most(threads), 1)
 
 

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from xrelay.dialects import dims
@@ -62,10 +63,6 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(name)
 
 
-def _libm(name: str) -> Callable[..., Value]:
-    return lambda *args: vector_math.from_libm(name, *args)
-
-
 _CHEAP: dict[type[OpDef], Callable[..., Any]] = {
     ops.Negative: operator.neg,
     ops.Abs: abs,
@@ -112,7 +109,7 @@ _COSTLY: dict[type[OpDef], Callable[..., Value]] = {
     transcendental.Log1p: vector_math.log1p,
     transcendental.Expm1: vector_math.expm1,
 }
-_RINT, _POW = _intrinsic("rint"), _libm("pow")
+_RINT, _POW = _intrinsic("rint"), partial(vector_math.from_libm, "pow")
 
 
 def function_of(definition: type[OpDef], *operands: Tensor, dtype: str | None = None) -> Tensor:

@@ -15,7 +15,7 @@ from xrelay.targets.native.ops.elementwise import along
 from xrelay.targets.native.ops.indexing import pick
 from xrelay.targets.native.ops.matmul import product
 from xrelay.targets.native.plan import Plan
-from xrelay.targets.native.registry import lowers, result_dtype
+from xrelay.targets.native.registry import lowers
 from xrelay.targets.native.tensors import Assignment, Tensor, apply
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
@@ -213,10 +213,8 @@ _CELLS: dict[type, Callable[..., tuple[list[Round], list[Tensor]]]] = {
 
 @lowers(Rnn, Gru, Lstm)
 def _recurrent(plan: Plan, op: TensorOp, *operands: Tensor) -> list[Tensor]:
-    spec, dtype = op.spec_as(Recurrent), result_dtype(op)
-    wide = dtype if dtype == "float64" else "float32"
-    given = [each.cast(wide) if each.dtype == dtype else each for each in operands]
-    layer = _Layer(plan, spec, *given[:6])
-    rounds, states = _CELLS[op.definition](layer, *given[6:])
+    spec = op.spec_as(Recurrent)
+    layer = _Layer(plan, spec, *operands[:6])
+    rounds, states = _CELLS[op.definition](layer, *operands[6:])
     recur(plan, rounds, spec.direction == "reverse")
-    return [each.cast(dtype) for each in layer.results(*states)]
+    return layer.results(*states)

@@ -76,7 +76,7 @@ def _grid_sample(plan: Plan, op: TensorOp, data: Tensor, grid: Tensor) -> Tensor
     spec, shape, rank = op.spec_as(GridSample), result_shape(op), data.rank
     is_deep = typical(shape[1]) >= _MANY_CHANNELS
     data = _with_channels_last(plan, data) if is_deep else plan.stored(data)
-    grid = plan.stored(grid.cast(wider("float32", grid.dtype)))
+    grid = plan.stored(grid)
     if spec.coordinate_axis == -1:
         grid = channels_first(grid)
     taps = [
@@ -98,7 +98,6 @@ def _grid_sample(plan: Plan, op: TensorOp, data: Tensor, grid: Tensor) -> Tensor
 
 @lowers(RoiAlign)
 def _roi_align(plan: Plan, op: TensorOp, data: Tensor, rois: Tensor) -> Tensor:
-    wide, rois = (e.cast(wider("float32", e.dtype)) for e in (data, rois))
-    result = plan.allocate(result_shape(op), wide.dtype, _channels_last(4))
-    align_regions(plan, op.spec_as(RoiAlign), _with_channels_last(plan, wide), rois, result)
-    return result.cast(data.dtype)
+    result = plan.allocate(result_shape(op), data.dtype, _channels_last(4))
+    align_regions(plan, op.spec_as(RoiAlign), _with_channels_last(plan, data), rois, result)
+    return result

@@ -19,11 +19,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
 from xrelay.targets.native.kernels.int8.lines import ByteImage, Lines, covering
 from xrelay.targets.native.kernels.int8.panels import WORD, as_words, pinned
-from xrelay.targets.native.kernels.int8.strips import (
-    StripEpilogue,
-    each_strip,
-    strip_width,
-)
+from xrelay.targets.native.kernels.int8.strips import StripEpilogue, each_strip, strip_width
 from xrelay.targets.native.kernels.tasks import Share, ceildiv
 from xrelay.targets.native.kernels.windows.images import Sliding, piece_of, shared_cells
 from xrelay.targets.native.llvm.code import Code

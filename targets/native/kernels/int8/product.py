@@ -13,11 +13,7 @@ from xrelay.targets.native.kernel import AnyShapeKernel, Kernel
 from xrelay.targets.native.kernels.int8.blocks import Block, ByteWeights
 from xrelay.targets.native.kernels.int8.lines import ByteImage
 from xrelay.targets.native.kernels.int8.measured_blocks import MeasuredBlock
-from xrelay.targets.native.kernels.int8.strips import (
-    StripEpilogue,
-    each_strip,
-    strip_width,
-)
+from xrelay.targets.native.kernels.int8.strips import StripEpilogue, each_strip, strip_width
 from xrelay.targets.native.kernels.tasks import ceildiv, part
 from xrelay.targets.native.kernels.windows.images import is_pointwise, positions, unless_scattered
 from xrelay.targets.native.llvm.dots import Dot
