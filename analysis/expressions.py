@@ -194,7 +194,7 @@ class Call(metaclass=_Kind):
     )
 
     def __new__(cls, op: Any, args: Sequence[Any], attrs: Any = None, *_: object) -> Any:
-        """The operands go by name, since Relay's Python functions mix them with attributes."""
+        """Operands are passed by name, since by position some would be read as attributes."""
         definition = get_definition(own_name(str(getattr(op, "name", op)).removeprefix("relay.")))
         declared, args = definition.operands, list(args)
         if declared and declared[-1].variadic:

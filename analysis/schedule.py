@@ -106,9 +106,9 @@ class Dependencies:
         return found
 
     def runs_as_they_stand(self, group_of: Mapping[Operation, Hashable]) -> list[list[Operation]]:
-        """As `schedule` of a valid block, without finding its edges, where only constants move.
+        """What `schedule` gives if only constants have to move, without the cost of the edges.
 
-        That is so if the guards lead and nothing else interrupts a group. Otherwise it is empty.
+        That is so if the guards lead and no other op interrupts a group. Otherwise this gives [].
         """
         runs: list[list[Operation]] = []
         seen, current, length = set[Hashable](), None, 0

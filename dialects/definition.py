@@ -112,9 +112,9 @@ class OpDef:
     """`gradient(self, relay, grad, result, *operands)`: the gradient of each operand, if that of
     the decomposition will not do. See `xrelay.passes.gradient.rules.table`."""
     has_compute: ClassVar[bool] = False
-    """If not, numpy runs the decomposition."""
+    """Whether the op has numpy code of its own. If not, numpy runs the decomposition."""
     is_foreign: ClassVar[bool] = False
-    """A user's op. What it computes is copied, as that may be an array that it keeps."""
+    """Whether it is a user's op. Its results are copied, since it may keep those arrays."""
 
     def __init_subclass__(cls, name: str | None = None, fusion: Fusion | None = None) -> None:
         cls.converters = {}

@@ -94,7 +94,7 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def largest_finite(name: str) -> float:
-    """Of a float dtype."""
+    """The largest number below infinity that a float dtype holds."""
     import ml_dtypes
 
     return float(ml_dtypes.finfo(numpy_dtype(name)).max)

@@ -113,7 +113,7 @@ def require_body(function: FuncOp) -> None:
 
 
 def erase_shape_functions(module: ModuleOp) -> bool:
-    """True if there were any."""
+    """Returns whether the module had any."""
     found = [op for op in ops_of(module.body.block) if SHAPE_OF in op.attributes]
     for op in found:
         module.body.block.erase_op(op)
@@ -219,7 +219,7 @@ def name_of(function: Any) -> str:
 
 
 def signature_of(function: Any) -> FunctionType:
-    """`function_type`, likewise."""
+    """`function_type`, without the cost of xDSL's accessor."""
     return function.properties["function_type"]
 
 
@@ -316,7 +316,7 @@ def parameter_symbols(function: FuncOp) -> list[str]:
 
 
 def usual_sizes(function: FuncOp) -> dict[str, int]:
-    """Of the symbols that the parameters still have."""
+    """The sizes that the source model gave to symbols that the parameters still have."""
     found = function.attributes.get(USUAL_SIZES)
     if not isinstance(found, DictionaryAttr):
         return {}

@@ -24,7 +24,7 @@ _deep_threads: set[int] = set()
 _users_limit: int | None = None
 """The recursion limit to go back to, while ours is in force."""
 _undos: dict[object, Callable[[], None]] = {}
-"""For each other change that is in force."""
+"""How to undo each change that is in force, other than the recursion limit."""
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def nesting_room() -> Iterator[None]:
 
 
 def _restore_limit() -> None:
-    """Unless a thread still needs ours, or the user has set another since."""
+    """Go back to the user's limit, unless a thread needs ours or the user has set a new one."""
     global _users_limit
     with _lock, suppress(RecursionError):  # this thread is past the old limit; the next restores it
         if not _deep_threads and _users_limit is not None:

@@ -32,7 +32,7 @@ def mark_states(function: FuncOp, initial: Sequence[WeightsAttr]) -> None:
 
 
 def own_output_names(function: FuncOp) -> list[str]:
-    """Those of the results that a caller gets."""
+    """The names of the results that a caller gets, which leaves out the states."""
     names = functions.output_names(function)
     return names[: len(names) - len(initial_values(function))]
 
@@ -84,6 +84,7 @@ def add_states(main: FuncOp, pairs: Mapping[str, str], starts: Sequence[WeightsA
     functions.set_names(main, functions.INPUTS, [inputs[index] for index in taken])
     functions.set_names(main, functions.OUTPUTS, [outputs[index] for index in given])
     functions.update_signature(main)
+    # Any dtype will do for what is no tensor, which `check_states` then refuses.
     dtypes = [getattr(each, "dtype", "bool") for each in block.arg_types[-len(pairs) :]]
     mark_states(main, [*initial, *(starts or (WeightsAttr(zero_of(each)) for each in dtypes))])
     check_states(main)

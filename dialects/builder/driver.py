@@ -42,7 +42,7 @@ class Sweep:
 
     def __init__(self, retired: list[RewritePattern]) -> None:
         self.retired = retired
-        """The patterns that may change the module in one sweep of this walk only, and have."""
+        """The patterns that rewrite in only one sweep of a walk, and have had that sweep."""
         self._retired_before = set(map(id, retired))
         self.builders: dict[FuncOp, Builder] = {}
         self._notes: dict[tuple[int, FuncOp], Any] = {}

@@ -49,7 +49,7 @@ class KnownValues:
         self._shapes: set[frozenset[str]] = set()
         """The symbols of each tensor whose shape has been read."""
         self._may_wrap: set[Dim] = set()
-        """In int64, where no guard can tell. They are not divided or compared."""
+        """Dims that may overflow int64, which no guard can check. None is divided or compared."""
 
     def __call__(self, value: SSAValue) -> Array | None:
         contents, pending = self._contents, [value]
@@ -95,6 +95,7 @@ class KnownValues:
         return [np.asarray(r, object) for r in (result if isinstance(result, tuple) else (result,))]
 
     def _as_operand(self, op: TensorOp, array: Array) -> Array:
+        """The array as dims, in which one that may wrap is opaque unless the op can bear that."""
         array = (array.astype(np.int64) if array.dtype == bool else array).astype(object)
         wraps_alike = op.spec.moves_data or op.spec.name in _WRAP_ALIKE
         if self._may_wrap and (not wraps_alike or tensor_type(op.results[0]).dtype == "bool"):

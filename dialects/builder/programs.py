@@ -21,6 +21,7 @@ from xrelay.dialects.ir.types import (
     TupleType,
     TypeVariable,
     describe_types,
+    map_dims,
     parts_of,
     same_form,
     symbols_in,
@@ -28,7 +29,7 @@ from xrelay.dialects.ir.types import (
     tensors_shown,
     variables_in,
 )
-from xrelay.dialects.language.ascription import AscribeOp, OpenOp, can_open
+from xrelay.dialects.language.ascription import AscribeOp, OpenOp, can_open, opened
 from xrelay.dialects.language.cases import Pattern, bound_types
 from xrelay.dialects.language.closures import ApplyOp, ClosureOp
 from xrelay.dialects.language.data import ConstructOp, definition_of
@@ -103,11 +104,7 @@ def coerce_all(builder: Builder, values: Values, targets: Sequence[Attribute]) -
 
 
 def _differ_in_dims(a: Attribute, b: Attribute) -> bool:
-    return a != b and _without_dims(a) == _without_dims(b)
-
-
-def _without_dims(target: Attribute) -> Attribute:
-    return forget(target, lambda dim: True)
+    return a != b and forget(a, lambda _: True) == forget(b, lambda _: True)
 
 
 def forget(target: Attribute, chosen: Callable[[Dim], bool]) -> Attribute:
@@ -228,16 +225,8 @@ def declare_function(
     A `?` dim of a tensor among the results is decided by the data, and is a local of each caller.
     """
     function, numbers = functions.add_function(module, name, parameters), count()
-
-    def named(target: Attribute) -> Attribute:
-        if isinstance(target, UnsizedType):
-            shape = (dims.symbol(f"?{next(numbers)}") if d is None else d for d in target.shape)
-            return TensorType(shape, target.dtype)
-        if isinstance(target, TupleType):
-            return target.with_children(map(named, target.children))
-        return target
-
-    function.function_type = FunctionType.from_lists(parameters, [named(each) for each in results])
+    named = [opened(each, lambda: dims.symbol(f"?{next(numbers)}")) for each in results]
+    function.function_type = FunctionType.from_lists(parameters, named)
     unshown = symbols_in(parameters).difference(symbols_shown(parameters))
     functions.set_names(function, functions.DIMS, sorted(unshown))
     return function
@@ -261,14 +250,6 @@ def _is_decided_by_data(dim: Dim) -> bool:
     return any(map(dims.is_local, dims.symbols_of((dim,))))
 
 
-def _map_dims(target: Attribute, change: Callable[[Dim], Dim]) -> Attribute:
-    if isinstance(target, TensorType):
-        return target.with_shape(map(change, target.shape))
-    if isinstance(target, CompoundType):
-        return target.with_children(_map_dims(child, change) for child in target.children)
-    return target
-
-
 def _numbered(types: Sequence[Attribute]) -> list[Attribute]:
     """Result types as a caller sees them: with one local for each dim that the data decides."""
     names: dict[Dim, Dim] = {}
@@ -277,7 +258,7 @@ def _numbered(types: Sequence[Attribute]) -> list[Attribute]:
         local = dims.symbol(f"?{len(names)}")
         return names.setdefault(dim, local) if _is_decided_by_data(dim) else dim
 
-    return [_map_dims(each, rename) for each in types]
+    return [map_dims(each, rename) for each in types]
 
 
 def _conform(
@@ -287,14 +268,6 @@ def _conform(
     decided = {d for t in tensors_shown((declared,)) for d in t.shape if _is_decided_by_data(d)}
     if decided:
         value = open_dims(builder, coerce(builder, value, forget(declared, decided.__contains__)))
-        _note_locals(declared, value.type, locals_)
-    return coerce(builder, value, _map_dims(declared, lambda dim: locals_.get(dim, dim)))
-
-
-def _note_locals(declared: Attribute, opened: Attribute, locals_: dict[Dim, Dim]) -> None:
-    if isinstance(declared, TensorType) and isinstance(opened, TensorType):
-        for dim, local in zip(declared.shape, opened.shape):
-            locals_.setdefault(dim, local)
-    elif isinstance(declared, TupleType) and isinstance(opened, TupleType):
-        for pair in zip(declared.children, opened.children):
-            _note_locals(*pair, locals_)
+        for old, new in zip(tensors_shown((declared,)), tensors_shown((value.type,))):
+            locals_.update((a, b) for a, b in zip(old.shape, new.shape) if a not in locals_)
+    return coerce(builder, value, map_dims(declared, lambda dim: locals_.get(dim, dim)))

@@ -78,7 +78,7 @@ def _apply(
 
 
 def reshape(builder: Builder, data: SSAValue, /, **attributes: Any) -> SSAValue:
-    """An entry that a tensor supplies may turn out -1, though it is computed from dims."""
+    """A reshape in which an entry that a tensor supplies may be -1, even if dims decide it."""
     if isinstance(newshape := attributes.get("newshape"), SSAValue):
         known = builder.known(newshape)
         if known is None or any(map(dims.is_opaque, known.flat)):
@@ -103,9 +103,10 @@ def max_pool(
 def _convolve(
     builder: Builder, definition: type[Convolving], *inputs: SSAValue, attributes: Attributes
 ) -> SSAValue:
-    """A depthwise weight may be `(groups, multiplier, ...)`, as may one with an output a group.
+    """Relay lets a depthwise weight be `(groups, multiplier, ...)`, which is reshaped here.
 
-    The number of channels tells which it is, if need be when the program runs.
+    A grouped convolution with one output for each group has a weight of that shape too. The number
+    of channels tells them apart, if need be when the program runs.
     """
     data, weight, *parameters = inputs
     if isinstance(groups := attributes.get("groups"), int) and groups > 1:

@@ -28,7 +28,7 @@ from xrelay.dialects.functions import LAZY
 from xrelay.dialects.ir.attributes import LiteralAttr, substitute_literal
 from xrelay.dialects.ir.shape_rules import ShapeRules, needs_local
 from xrelay.dialects.ir.syntax import Runtime, format_literal, parse_known_entries, parse_literal
-from xrelay.dialects.ir.types import CompoundType, TensorType, describe_types, tensors_in
+from xrelay.dialects.ir.types import describe_types, map_dims, tensors_in
 from xrelay.dialects.ir.xdsl_internals import operands_of, parse_optional_value, set_type
 from xrelay.dialects.process import nesting_room
 
@@ -163,15 +163,7 @@ class RelayOp(Operation, metaclass=_PlainChecks):
             # A negative size follows a guard that always fails.
             return max(expressed, 0) if isinstance(expressed, int) else expressed
 
-        def name_type(target: Attribute) -> Attribute:
-            if isinstance(target, TensorType):
-                shape = tuple(map(name_dim, target.shape))
-                return target if shape == target.shape else target.with_shape(shape)
-            if isinstance(target, CompoundType):
-                return target.with_children(map(name_type, target.children))
-            return target
-
-        types = [name_type(each) for each in inferred]
+        types = [map_dims(each, name_dim) for each in inferred]
         return types, tuple((local, rules.upper_bound(dim)) for dim, local in named.items())
 
     def set_result_types(self, types: Sequence[Attribute]) -> None:

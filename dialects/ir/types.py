@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
@@ -203,6 +203,15 @@ def symbols_shown(types: Iterable[Attribute]) -> list[str]:
     """The symbols whose size can be read off values of these types: bare dims of their tensors."""
     names = dict.fromkeys(dims.symbol_name(d) for each in tensors_shown(types) for d in each.shape)
     return [name for name in names if name is not None]
+
+
+def map_dims(target: Attribute, change: Callable[[Dim], Dim]) -> Attribute:
+    """The type with each dim of its tensors changed."""
+    if isinstance(target, TensorType):
+        return target.with_shape(map(change, target.shape))
+    if isinstance(target, CompoundType):
+        return target.with_children(map_dims(child, change) for child in target.children)
+    return target
 
 
 def substitute_type(

@@ -1,6 +1,6 @@
 """Relay the language: tuples, loops, closures, references and data types.
 
-`building` makes the ops, and `prelude` holds the standard data types and functions.
+`builder/programs.py` makes the ops, and `builder/prelude.py` has the standard types and functions.
 """
 
 from xrelay.dialects.language.ascription import AscribeOp, OpenOp

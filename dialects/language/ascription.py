@@ -1,6 +1,6 @@
 """Ops that change what a type says of a value's dims, and leave the value as it is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
@@ -102,15 +102,16 @@ class OpenOp(LanguageOp):
     traits = traits_of(NoMemoryEffect())
 
     def infer(self, rules: ShapeRules) -> Sequence[Attribute]:
-        def opened(target: Attribute) -> Attribute:
-            if isinstance(target, UnsizedType):
-                shape = (rules.fresh() if dim is None else dim for dim in target.shape)
-                return TensorType(shape, target.dtype)
-            if isinstance(target, TupleType):
-                return target.with_children(map(opened, target.children))
-            return target
+        return (opened(self.exactly(1)[0].type, rules.fresh),)
 
-        return (opened(self.exactly(1)[0].type),)
+
+def opened(target: Attribute, new_dim: Callable[[], Dim]) -> Attribute:
+    """The type with a new dim for each `?` of a tensor, or of a tuple's tensors."""
+    if isinstance(target, UnsizedType):
+        return TensorType((new_dim() if dim is None else dim for dim in target.shape), target.dtype)
+    if isinstance(target, TupleType):
+        return target.with_children(opened(child, new_dim) for child in target.children)
+    return target
 
 
 def relabelled(op: Operation) -> SSAValue | None:

@@ -63,7 +63,7 @@ class RoiAlign(RegionPool, name="vision.roi_align"):
     aligned: bool = False
 
     def taps(self, start: Any, end: Any, bins: int, size: int) -> list[Tap]:
-        """Those of one axis, shaped [bins, points]."""
+        """The pixels and weights that the points read on one axis, shaped [bins, points]."""
         start, length = (start - 0.5, end - start) if self.aligned else (start, max(end - start, 1))
         points = self.sample_ratio if self.sample_ratio > 0 else max(int(np.ceil(length / bins)), 0)
         within = (np.arange(points, dtype=start.dtype) + 0.5) / points

@@ -43,16 +43,12 @@ def _scatter(data: Array, index: Index, updates: Array, how: Combination) -> Arr
     np.add.at(counts, index, 1)
     # Python's integers cannot overflow, and neither can a sum of floats that are divided first.
     if dtype_name(data.dtype) in INTEGER:
-        return _scatter_exactly(data, index, updates) // counts
+        totals = data.astype(object)
+        np.add.at(totals, index, updates.astype(object))
+        return totals // counts
     shares = data.astype(np.float64) / counts
     np.add.at(shares, index, updates.astype(np.float64) / counts[index])
     return shares
-
-
-def _scatter_exactly(data: Array, index: Index, updates: Array) -> Array:
-    totals = data.astype(object)
-    np.add.at(totals, index, updates.astype(object))
-    return totals
 
 
 def _check_combination(how: Combination, data: TensorType) -> None:

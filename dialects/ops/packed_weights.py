@@ -158,7 +158,7 @@ class DequantizePacked(OpDef, name="qnn.dequantize_packed"):
         return whole.reshape(self.shape)
 
     def coded(self, data: Term) -> Coded:
-        """With a row for each block."""
+        """The scales, codes and offsets in the bytes, with a row for each block."""
         _, fields, decode = FORMATS[self.format]
         blocks = data.reshape((data.size // sum(fields), sum(fields)))
         return decode(*data.relay.split(blocks, sizes=fields, axis=1))

@@ -50,7 +50,7 @@ def _saturated(relay: Ops, data: Term, dtype: str) -> Term:
 
 
 def _rescaled(relay: Ops, data: Term, *parameters: Term, axis: int = -1) -> Term:
-    """As int32, with the result's scale and zero point."""
+    """The data requantised to the result's scale and zero point, as int32."""
     return relay.qnn.requantize(data, *parameters, axis=axis, out_dtype="int32")
 
 

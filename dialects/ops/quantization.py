@@ -196,7 +196,7 @@ class DynamicQuantize(OpDef, name="qnn.dynamic_quantize"):
 
 
 def _centered(data: Array, zero_point: Array) -> Array:
-    """In float64, in which BLAS sums the products exactly."""
+    """The data less its zero point, in float64, in which BLAS sums the products exactly."""
     return np.subtract(data, zero_point.astype(np.float64))
 
 

@@ -97,7 +97,7 @@ class Recurrent(OpDef, fusion=Fusion.OPAQUE):
         ]
 
     def named_activations(self) -> list[list[tuple[str, list[float]]]]:
-        """Likewise, each as its name in lower case and its parameters."""
+        """The activations of each direction, as names in lower case with their parameters."""
         count = len(self.usual_activations)
         names = self.activations or self.usual_activations * self.directions
         if len(names) < count * self.directions:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -120,16 +120,11 @@ def window_taps(data: Array, windows: list[Window], fill: object) -> Iterator[Ar
 
     The windows move along the last axes of `data`, which is padded with `fill`.
     """
-    spans = np.array(windows, np.int64).reshape(len(windows), -1).tolist()
-    widths = [
-        (before, max((count - 1) * stride + (kernel - 1) * dilation + 1 - size - before, 0))
-        for size, kernel, stride, dilation, before, _, count in spans
-    ]
-    if any(map(any, widths)):
-        inner = tuple(slice(before, before + span[0]) for (before, _), span in zip(widths, spans))
-        padded_sizes = [span[0] + sum(width) for span, width in zip(spans, widths)]
-        padded = np.full((*data.shape[: -len(windows)], *padded_sizes), fill, data.dtype)
-        padded[(..., *inner)] = data
+    spans: Any = windows
+    sizes = tuple(w.before + w.size + max(w.overhang, 0) for w in spans)
+    if sizes != data.shape[-len(sizes) :]:
+        padded = np.full((*data.shape[: -len(sizes)], *sizes), fill, data.dtype)
+        padded[(..., *(slice(w.before, w.before + w.size) for w in spans))] = data
         data = padded
     choices = [
         [slice(tap * dilation, tap * dilation + count * stride, stride) for tap in range(kernel)]
