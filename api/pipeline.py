@@ -77,7 +77,10 @@ def _instantiate(spec: ArgSpec, targets: tuple[Any, ...]) -> ModulePass:
 
         known = Universe.get_multiverse().all_passes
         if spec.name not in known:
-            hint = suggestion(spec.name, PASS_NAMES) or suggestion(spec.name, known)
+            from xdsl.transforms import get_all_passes
+
+            hint = suggestion(spec.name, known.keys() - get_all_passes().keys())
+            hint = hint or suggestion(spec.name, known)
             raise Error(f"unknown pass '{spec.name}'{hint}")
         kind = known[spec.name]()
     try:
