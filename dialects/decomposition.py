@@ -241,7 +241,11 @@ def infer_spec(spec: OpDef, rules: ShapeRules, types: Sequence[Attribute]) -> Se
         result = spec.infer(rules, *types)
     except _NUMPY_ERRORS as error:
         raise Error(f"the attributes of {spec} do not fit its operands ({error})") from error
-    return (result,) if isinstance(result, TensorType) else result
+    if isinstance(result, TensorType):
+        return (result,)
+    if not isinstance(result, Sequence) or not all(isinstance(x, TensorType) for x in result):
+        raise Error(f"'infer' must give types, such as data.with_shape(...), got {result!r}")
+    return result
 
 
 def compute_spec(spec: OpDef, operands: Sequence[Array], dtypes: Sequence[np.dtype]) -> list[Array]:

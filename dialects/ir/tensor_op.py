@@ -153,9 +153,26 @@ class TensorOp(RelayOp):
                 types = infer_spec(spec, ShapeRules(), [TensorType.of(x) for x in operands])
                 for expected, found in zip(declared, types):
                     _check_foreseen(spec, expected, found, sizes, own)
-            return compute_spec(spec, operands, dtypes)
+            results = compute_spec(spec, operands, dtypes)
+            if spec.is_foreign:
+                _check_computed(declared, results, sizes)
+            return results
 
         return evaluate
+
+
+def _check_computed(
+    declared: Sequence[TensorType], results: Sequence[Array], sizes: Mapping[str, int]
+) -> None:
+    """A user's `compute` must give the shapes that the op's type promises."""
+    if len(results) != len(declared):
+        raise Error(f"'compute' must give {len(declared)} results, got {len(results)}")
+    for expected, array in zip(declared, results):
+        known = (dims.substitute(dim, sizes) for dim in expected.shape)
+        differs = any(isinstance(dim, int) and dim != n for dim, n in zip(known, array.shape))
+        if differs or array.ndim != expected.rank:
+            found = describe_type(TensorType.of(array))
+            raise Error(f"'compute' gives {found}, but the op's type is {describe_type(expected)}")
 
 
 def _check_foreseen(

@@ -85,3 +85,21 @@ def test_a_user_can_define_their_op_again(own_ops):
         assert xrelay.interpret(module, np.float32(1)) == factor
     with pytest.raises(xrelay.Error, match=r"which is the op test_definitions\.Scale"):
         type("Other", (OpDef,), {"__module__": "elsewhere"}, name="my.scale")
+
+
+def test_a_users_op_is_held_to_its_types():
+    class Summing(OpDef, name="test.summing"):
+        forgets_type: bool = False
+
+        def infer(self, rules, data):
+            return data.shape if self.forgets_type else data
+
+        def compute(self, data):
+            return data.sum(0)
+
+    rows = relay.tensor(("n", 3))
+    with pytest.raises(xrelay.Error, match="'infer' must give types"):
+        relay.trace(lambda x: relay.test.summing(x, forgets_type=True), x=rows)
+    module = relay.trace(lambda x: relay.test.summing(x), x=rows)
+    with pytest.raises(xrelay.Error, match=r"'compute' gives float32\[3\], but .*\[n, 3\]"):
+        xrelay.interpret(module, np.ones((2, 3), np.float32))
