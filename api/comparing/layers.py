@@ -19,6 +19,7 @@ from xrelay.analysis.quantized import (
     quantization_of,
     selected_operands,
     sole_reader,
+    unit_ending_at,
 )
 from xrelay.analysis.uses import live_ops, reads
 from xrelay.backend.target import Target
@@ -70,7 +71,9 @@ class Layer:
         operands = (value for op in self.ops for value in op.operands)
         read = (x for x in operands if isinstance(x, OpResult) and x.op.name == DEQUANTIZE)
         varying = [x for x in read if constant_array(x.op.operands[0]) is None]
-        found = map(quantization_of, varying or self.ops[0].operands[:1])
+        found = list(map(quantization_of, varying or self.ops[0].operands[:1]))
+        if varying and all(map(_counts_steps, found)):
+            found = [_coding(x.op.operands[0]) for x in varying]
         return max((float(abs(each.scale).max()) for each in found if each), default=None)
 
     def stored(self, real: Array, like: Array) -> Array:
@@ -151,8 +154,24 @@ def recoded(given: Any, source: SSAValue, target: SSAValue) -> Any:
 def _coding(value: SSAValue) -> Quantization | None:
     """What the value's elements stand for, unless they are plain numbers."""
     if isinstance(op := value.owner, TensorOp) and op.name == QUANTIZE:
-        return parameters_of(op)
+        return _kept_coding(op) or parameters_of(op)
     return None if is_float(value) else quantization_of(value)
+
+
+def _kept_coding(quantize: TensorOp) -> Quantization | None:
+    """That of its input, for a unit that computes on the stored integers, as TFLite's pools do."""
+    unit = unit_ending_at(quantize)
+    if unit is None or len(unit.dequantizers) != 1:
+        return None
+    (dequantize,) = unit.dequantizers
+    if not (_counts_steps(parameters_of(dequantize)) and _counts_steps(parameters_of(quantize))):
+        return None
+    sides = quantization_of(quantize.results[0], made=False), _coding(dequantize.operands[0])
+    return next((each for each in sides if each and not _counts_steps(each)), None)
+
+
+def _counts_steps(found: Quantization | None) -> bool:
+    return found is not None and np.allclose(found.scale, 1) and not found.zero_point.any()
 
 
 def _layers(main: FuncOp, whole_nodes: bool) -> dict[SSAValue, Layer]:

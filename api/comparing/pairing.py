@@ -21,6 +21,7 @@ from xrelay.dialects.dtypes import Array
 from xrelay.dialects.graphs import strong_components
 from xrelay.dialects.ir.tensor_op import spec_of
 from xrelay.dialects.locations import node_name
+from xrelay.dialects.ops.normalization import BatchNorm
 from xrelay.dialects.ops.reshape import Reshaping
 
 _ALIKE, _CLOSE = 10.0, 20.0
@@ -216,8 +217,8 @@ def _rescalings(
 def _is_same_kind(layer: Layer, namesake: Layer) -> bool:
     """Whether the name can be believed, however far apart the values are."""
     theirs = namesake.ops[0]
-    if is_product(layer.ops[0]):
-        return is_product(theirs)
+    if is_product(layer.ops[0]):  # it takes the name of a batch norm that is folded into it
+        return is_product(theirs) or spec_of(theirs, BatchNorm) is not None
     if all(spec_of(op, Reshaping) or op.name == "relay.transpose" for op in layer.ops):
         return False  # in another layout, it gives the elements in another order
     return any(op.name in (theirs.name, "relay.qnn.lookup") for op in layer.ops)

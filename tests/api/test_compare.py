@@ -200,3 +200,16 @@ def test_the_command_prints_a_table_or_json_and_draws(tmp_path, monkeypatch, cap
     assert main(["compare", "a.onnx", "b.onnx", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["layers"][0]["own"]["snr_db"] == pytest.approx(20)
     assert main(["compare", "a.onnx", "b.onnx", "--plot", "b.onnx"]) == 1
+
+
+def test_a_factor_on_a_folded_batch_norm_is_no_error(tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+    g (float[1,8,8,8] x) => (float[1,8,8,8] y) {
+      [stem] a = Conv(x, w1)
+      [norm] b = BatchNormalization(a, gamma, b1, b1, variance)
+      [head] y = Conv(b, w2)
+    }"""
+    shapes = {"w1": (8, 8, 1, 1), "gamma": (8,), "b1": (8,), "variance": (8,), "w2": (8, 8, 1, 1)}
+    xrelay.quantize(int8 := load(text, shapes), SAMPLES)
+    found = xrelay.compare(load(text, shapes), int8, SAMPLES)
+    assert by_name(found)["norm"].own.snr > 30 and by_name(found)["head"].own.snr > 30
