@@ -178,6 +178,9 @@ class _Region:
                 failures.append(self._finding(step.source, cause, small, case))
             else:
                 self._note_bias(step.source, expected, found)
+        all_fail_alike = len(failures) == len(steps) > 1 and len({x.cause for x in failures}) == 1
+        if all_fail_alike and not runs_whole:  # no step is to blame
+            return [failures[0]._replace(source=None)]
         return failures
 
     def _note_bias(self, source: str, expected: Sequence[Any], found: _Outcome) -> None:

@@ -8,6 +8,7 @@ from models import model_inputs, model_path
 from onnx import parser
 
 import xrelay
+from xrelay import relay
 from xrelay.checking.comparison import difference
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ops.elementwise import Relu
@@ -167,3 +168,20 @@ def test_only_rounding_is_no_difference(found, same):
 def test_a_bad_option_is_refused(name, value):
     with pytest.raises(xrelay.Error, match=f"'{name}' must be"):
         xrelay.check(xrelay.load(parser.parse_model(MODEL)), **{name: value})
+
+
+def test_a_hook_that_fails_on_every_step_is_reported_once():
+    def build(region):
+        raise RuntimeError("no device")
+
+    module = relay.trace(lambda x: relay.exp(relay.tanh(x)), x=relay.tensor((2,)))
+    (failure,) = xrelay.check(module, [xrelay.Target("npu", ["*"], build=build)]).failures
+    assert "no device" in failure.cause
+
+
+def test_the_command_says_when_a_target_has_nothing_to_check(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.onnxtxt").write_text(MODEL)
+    (tmp_path / "npu.toml").write_text('ops = ["tanh"]')
+    assert main(["check", "m.onnxtxt", "--accelerator", "npu.toml"]) == 0
+    assert "'npu' has no build hook" in capsys.readouterr().out

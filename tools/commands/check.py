@@ -50,7 +50,12 @@ def run(args: argparse.Namespace) -> int:
     module = options.load_model(args)
     inputs = options.model_inputs(args, module)
     steps: list[str] = []
-    notes: list[str] = []
+    targets = options.targets(args, native=True)
+    notes = [
+        f"target '{each.name}' has no build hook, so there is no back end of it to check"
+        for each in targets
+        if each.build is None
+    ]
     with progress("checking") as show:
 
         def on_step(step: str) -> None:
@@ -59,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
         mismatch = xrelay.check(
             module,
-            options.targets(args, native=True),
+            targets,
             inputs=inputs,
             passes=args.passes,
             tolerance=args.tolerance,
