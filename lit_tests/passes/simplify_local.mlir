@@ -201,6 +201,17 @@ func.func @transposes_under_a_new_axis(%x: !c) -> !c {
   func.return %2 : !c
 }
 
+// CHECK-LABEL: @transposes_without_axes_of_size_1
+// CHECK-NEXT:    %[[A:.*]] = relay.reshape(%x) {newshape = [n, 2, 3, 4]
+// CHECK-NEXT:    %[[R:.*]] = relay.transpose(%[[A]]) {axes = [2, 0, 1, 3]}
+// CHECK-NEXT:    func.return %[[R]]
+func.func @transposes_without_axes_of_size_1(%x: !relay.tensor<[n, 2, 12], f32>) -> !relay.tensor<[3, n, 2, 4], f32> {
+  %0 = relay.reshape(%x) {newshape = [1, n, 2, 3, 4], allowzero = true}
+  %1 = relay.transpose(%0) {axes = [3, 1, 2, 0, 4]}
+  %2 = relay.squeeze(%1) {axis = [3]}
+  func.return %2 : !relay.tensor<[3, n, 2, 4], f32>
+}
+
 // The merged axis moves, and the last reshape is to another shape.
 // CHECK-LABEL: @keeps_other_transposes_between_reshapes
 // CHECK-NEXT:    relay.reshape

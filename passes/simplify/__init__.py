@@ -16,6 +16,7 @@ from xrelay.passes.simplify import (
     algebra,
     batch_norm,
     constants,
+    dilation,
     known_forms,
     loops,
     movement,
@@ -30,7 +31,14 @@ _LOCAL = (*known_forms.RULES, *loops.RULES, *movement.RULES, *algebra.RULES, *ra
 
 CANONICAL = RuleSet((*constants.CHEAP_RULES, *_LOCAL))
 """The cheap rules, which xDSL's `canonicalize` applies. They touch no weights and round alike."""
-RULES = (*constants.RULES, *_LOCAL, *batch_norm.RULES, *scales.RULES, *softmax.RULES)
+RULES = (
+    *constants.RULES,
+    *_LOCAL,
+    *batch_norm.RULES,
+    *scales.RULES,
+    *softmax.RULES,
+    *dilation.RULES,
+)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from xrelay.dialects.builder.graph import Builder
 from xrelay.dialects.definition import OpDef
-from xrelay.dialects.ir.tensor_op import TensorOp
+from xrelay.dialects.ir.tensor_op import TensorOp, spec_of
 from xrelay.dialects.ir.types import tensor_type
 from xrelay.dialects.ops.elementwise import Copy
 from xrelay.dialects.ops.layout import LayoutTransform, parse_layout
@@ -96,6 +96,30 @@ def transpose_in_place(op: TensorOp, builder: Builder) -> Replacement:
     return builder.emit(Transpose(axes=axes), data)
 
 
+@rule(Reshaping)
+def transpose_at_lower_rank(op: TensorOp, builder: Builder) -> Replacement:
+    """Between reshapes, axes of size 1 need not raise a transpose's rank past an image's.
+
+    PyTorch's `MultiheadAttention` has such a transpose, and few accelerators take rank 5.
+    """
+    moved = op.inputs[0].owner
+    if not isinstance(moved, TensorOp) or not isinstance(moved.spec, Transpose):
+        return None
+    (data,) = moved.inputs
+    shape = tensor_type(data).shape
+    if len(shape) <= 4 or not spec_of(data, Reshaping) or op.runtime_operands or op.binds:
+        return None
+    order = moved.spec.permutation(len(shape))
+    kept = [axis for axis, dim in enumerate(shape) if dim != 1 or axis == order[0] == 0]
+    if len(kept) > 4 or not (data.has_one_use() and moved.results[0].has_one_use()):
+        return None
+    sizes = tuple(shape[axis] for axis in kept)
+    narrow = builder.emit(Reshape(newshape=sizes, allowzero=True), data)
+    axes = tuple(kept.index(axis) for axis in order if axis in kept)
+    result = Reshape(newshape=tensor_type(op.results[0]).shape, allowzero=True)
+    return builder.emit(result, builder.emit(Transpose(axes=axes), narrow))
+
+
 @rule(Concatenate)
 def drop_empty_parts(op: TensorOp, builder: Builder) -> Replacement:
     """A tensor that is joined only with empty ones is the result."""
@@ -104,4 +128,11 @@ def drop_empty_parts(op: TensorOp, builder: Builder) -> Replacement:
     return parts[0] if len(parts) == 1 and parts[0].type == op.results[0].type else None
 
 
-RULES = (drop_identity, merge_reshapes, merge_transposes, transpose_in_place, drop_empty_parts)
+RULES = (
+    drop_identity,
+    merge_reshapes,
+    merge_transposes,
+    transpose_in_place,
+    transpose_at_lower_rank,
+    drop_empty_parts,
+)
