@@ -14,6 +14,7 @@ from xrelay.dialects.ir.dropped_weights import making_weights
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.verify import verify_tensor_ops
 from xrelay.dialects.process import nesting_room
+from xrelay.passes.infer_shapes import pin_usual_sizes
 from xrelay.passes.quantize import quantize_module
 from xrelay.passes.quantize.keeping import named_ops
 from xrelay.passes.quantize.observing import Progress, Samples
@@ -60,6 +61,8 @@ def quantize(
         apply(private, preparing_passes(private))
         with transforming(private):
             quantize_module(private, samples, resolved, is_kept, progress)
+            if resolved is not None and resolved.static_shapes:
+                pin_usual_sizes(private)
     module.body.detach_block(module.body.block)
     private.body.move_blocks(module.body)
 

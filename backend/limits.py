@@ -12,6 +12,7 @@ from xrelay.dialects.ir.syntax import Runtime
 from xrelay.dialects.ir.tensor_op import TensorOp
 from xrelay.dialects.ir.types import tensor_type
 
+STATIC_ONLY = "static shapes only"
 TYPE_KEYS = ("dtypes", "min_rank", "max_rank", "static_shapes")
 _BOUNDS = ("min", "max", "one_of")
 
@@ -69,7 +70,7 @@ class Limits:
             if each.rank > self._max_rank:
                 return f"rank {each.rank}", f"up to {self._max_rank}"
             if self.static_shapes and not dims.is_static(each.shape):
-                return f"shape {dims.format_shape(each.shape)}", "static shapes only"
+                return f"shape {dims.format_shape(each.shape)}", STATIC_ONLY
         return None
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from xrelay.backend.limits import STATIC_ONLY
 from xrelay.backend.report_entries import (
     HOST,
     BlockedOps,
@@ -50,6 +51,8 @@ def _summary(
     lines.append(f"host: {_count(left, 'op')}, run on numpy" if left else "host: no ops")
     if dims:
         lines.append(f"FLOPs and bytes are for {_sizes(dims)}")
+    if dims and any(each.reason.endswith(STATIC_ONLY) for each in fallbacks):
+        lines.append("a target takes static shapes only: pin the inputs with shapes= or --shape")
     if pinned_dims:
         lines.append(
             f"for static shapes, the model now takes only {_sizes(pinned_dims)}; "

@@ -10,7 +10,7 @@ from xrelay.analysis.attributes import ask_in_full
 from xrelay.analysis.expressions import as_call
 from xrelay.analysis.workload import Workload
 from xrelay.backend.hooks import Load, describe_exception
-from xrelay.backend.limits import LimitTable
+from xrelay.backend.limits import Limits, LimitTable
 from xrelay.backend.region import TargetRegion
 from xrelay.dialects.errors import Error, describe, suggestion
 from xrelay.dialects.ir.tensor_op import TensorOp
@@ -25,7 +25,7 @@ Check = Callable[..., Any]
 
 _OPTIONS = (
     *("ops", "patterns", "build", "load", "bind_constants", "min_ops", "cost", "isolate"),
-    *("quantized", "layout", "max_bytes", "legalize", "control_flow"),
+    *("quantized", "layout", "max_bytes", "legalize", "control_flow", "static_shapes"),
 )
 
 
@@ -45,10 +45,13 @@ class Target:
     - `isolate`: whether a region's inputs are made read-only and its results are copied.
     - `quantized`: with `"int8"`, it takes its ops only as quantised units, and int8 at its edges.
     - `layout`: `"NHWC"` or `"NCHW"`, if it takes images in that layout only.
+    - `static_shapes`: whether it refuses an op that has a symbolic dim.
     - `max_bytes`: the most that a region's weights and live activations may take.
     - `legalize`: whether the model is rewritten in the ops that it takes, or is left as it is.
     - `control_flow`: whether a region may hold an `if` or a `loop` of whose ops it takes all.
     """
+
+    _shape_limits: Limits | None = None
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class Target:
         max_bytes: int | None = None,
         legalize: bool = True,
         control_flow: bool = False,
+        static_shapes: bool = False,
         **unknown: Any,
     ) -> None:
         if not isinstance(name, str) or not name or name == "host":
@@ -84,6 +88,7 @@ class Target:
         self.layout = self._one_of("layout", layout, "NHWC", "NCHW")
         self.legalize, self.control_flow = legalize, control_flow
         self.ops = self._checked_ops(ops)
+        self._shape_limits = Limits(name, None, {"static_shapes": True}) if static_shapes else None
         self.patterns = self._checked_patterns(patterns or {})
         """`(pattern, check or None)` by the composite's full name, such as `npu.add_relu`."""
         self.build, self.cost = self._hook("'build'", build), self._hook("'cost'", cost)
@@ -103,7 +108,7 @@ class Target:
         listed = other if other and other in self.ops else name if name in self.ops else "*"
         if listed not in self.ops:
             return f"{self.name} has no {name}"
-        if reason := self.layout_refusal(op):
+        if reason := self.form_refusal(op):
             limits = self.limits
             return (limits and limits.of(op).type_refusal(op)) or reason
         predicate = self.ops[listed]
@@ -130,8 +135,15 @@ class Target:
         owners = (getattr(each, "__self__", None) for each in self.ops.values())
         return next((each for each in owners if isinstance(each, LimitTable)), None)
 
-    def layout_refusal(self, op: TensorOp) -> str | None:
-        """Why the op's layout keeps it from the target, alone or in a pattern."""
+    @property
+    def static_shapes(self) -> bool:
+        """Whether it takes no symbolic dim, by its own option or by its file's limits."""
+        return bool(self._shape_limits or (self.limits and self.limits.general.static_shapes))
+
+    def form_refusal(self, op: TensorOp) -> str | None:
+        """Why the op's symbolic dims or layout keep it from the target, alone or in a pattern."""
+        if self._shape_limits and (reason := self._shape_limits.refusal(op)):
+            return reason
         if self.layout is None:
             return None
         for found in op.image_layouts:
@@ -161,7 +173,7 @@ class Target:
         for given, predicate in ops.items() if isinstance(ops, Mapping) else _unpaired(ops):
             name = str(given).removeprefix("relay.")
             if own_name(name) not in definitions and name != "*":
-                raise self.error(f"unknown op '{given}'{suggestion(name, definitions)}")
+                raise self.error(f"unknown op '{given}'{_op_hint(name)}")
             always = predicate is True
             checked[name] = None if always else self._hook(f"the predicate of {name}", predicate)
         for name in list(checked):  # `legalize` offers a target the ops that it lists
@@ -188,6 +200,19 @@ class Target:
             full_name = f"{self.name}.{name.removeprefix(f'{self.name}.')}"
             checked[full_name] = pattern, self._hook(f"the check of '{name}'", check)
         return checked
+
+
+def _op_hint(name: str) -> str:
+    """A user may have written another framework's name, such as `CONV_2D` or `MaxPool`."""
+
+    def letters(text: str) -> str:
+        return text.rpartition(".")[2].replace("_", "").lower()
+
+    known = sorted(all_definitions(), key=len)
+    alike = (op for end in ("", "2d") for op in known if letters(op) == letters(name) + end)
+    if found := next(alike, None):
+        return f"; did you mean '{found}'?"
+    return suggestion(name, known) or "; the names are Relay's, as in docs/reference/ops.md"
 
 
 def _is_table_row(row: object) -> bool:

@@ -277,11 +277,12 @@ def load(blob, options):
     return run
 
 
-def static(op):
-    dims = (dim for value in (*op.inputs, *op.results) for dim in value.type.shape)
-    return all(isinstance(dim, int) for dim in dims) or "npu needs static shapes"
-
-
 target = xrelay.Target(
-    "npu", dict.fromkeys(KERNELS, static), build=build, load=load, quantized="int8", layout="NHWC"
+    "npu",
+    list(KERNELS),
+    build=build,
+    load=load,
+    quantized="int8",
+    layout="NHWC",
+    static_shapes=True,
 )

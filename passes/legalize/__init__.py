@@ -15,6 +15,7 @@ from xrelay.passes.legalize.fused_products import split_products
 from xrelay.passes.legalize.large_ops import recognize_large_ops
 from xrelay.passes.legalize.padding import fold_padding
 from xrelay.passes.legalize.respelling import fit_patterns, respell
+from xrelay.passes.legalize.spelled_out import find_dilations, find_resizes
 from xrelay.passes.legalize.trials import MOST_TRIALS, GivenUp, Step, legalize
 from xrelay.passes.legalize.units import form_units, to_int8_pairs
 from xrelay.passes.legalize.units.relay_form import qnn_to_units
@@ -28,6 +29,8 @@ STEPS: tuple[Step, ...] = (
     to_int8_pairs,
     fold_weights,
     recognize_large_ops,
+    find_dilations,
+    find_resizes,
     fold_padding,
     split_products,
     fit_patterns,
@@ -59,10 +62,7 @@ class Legalize(PartitioningPass):
         ranks = [rank for rank, target in enumerate(self.targets) if target.legalize]
         if ranks:
             undo_fusion(module)
-        if any(
-            each.legalize and each.limits and each.limits.general.static_shapes
-            for each in self.targets
-        ):
+        if any(each.legalize and each.static_shapes for each in self.targets):
             pin_usual_sizes(module)
         for _ in range(MOST_TRIALS):  # what one round makes may let a target take more
             changed = [

@@ -63,9 +63,9 @@ class OutlineComposites(RewritePattern):
 
 
 def match_refusal(target: Target, name: str, found: Match) -> str | None:
-    """Why a target's layout or the check of its pattern vetoes a match, or None."""
-    for op in found.ops if target.layout else ():
-        if isinstance(op, TensorOp) and (reason := target.layout_refusal(op)):
+    """Why a target's layout, static shapes or check of its pattern vetoes a match, or None."""
+    for op in found.ops if target.layout or target.static_shapes else ():
+        if isinstance(op, TensorOp) and (reason := target.form_refusal(op)):
             return reason
     try:
         return veto(target.patterns[name][1], found)

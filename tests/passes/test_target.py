@@ -276,3 +276,20 @@ def test_toml_target_pickles():
     target = pickle.loads(pickle.dumps(resolve_targets(EXAMPLES / "npu.toml")[0]))
     report = xrelay.partition(xrelay.load(EXAMPLES / "convnet.onnxtxt"), [target])
     assert [region.composites for region in report.regions[:2]] == [{"npu.conv_relu": 1}] * 2
+
+
+def test_static_shapes_hold_for_ops_and_patterns_and_the_report_says_what_to_do():
+    npu = xrelay.Target("npu", ["exp"], {"relu": "nn.relu(x)"}, static_shapes=True)
+    for shape, regions in [(("n",), 0), ((2,), 1)]:
+        module = relay.trace(lambda x: relay.nn.relu(relay.exp(x)), x=relay.tensor(shape))
+        report = xrelay.partition(module, npu)
+        assert len(report.regions) == regions
+        assert ("pin the inputs with shapes=" in str(report)) == (not regions)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"), [("CONV_2D", "nn.conv2d"), ("Conv", "nn.conv2d"), ("Relu", "nn.relu")]
+)
+def test_another_frameworks_name_gets_ours_as_a_hint(given, meant):
+    with pytest.raises(xrelay.Error, match=f"did you mean '{meant}'"):
+        xrelay.Target("npu", [given])

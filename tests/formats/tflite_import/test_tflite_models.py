@@ -487,3 +487,29 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(xrelay.Error, match=r"pip install 'xrelay\[tflite\]'"):
         import_module("xrelay.formats.tflite.model_file")
+
+
+def test_a_pool_on_stored_bytes_is_compared_in_real_numbers(load):
+    size = {"filterHeight": 2, "filterWidth": 2, "padding": 1, **STEPS}
+
+    def pooling(x, **numbers):
+        inner, y = T(name="tanh", **numbers), T(name="pool", **numbers)
+        ops = [Op("TANH", [x], [inner]), Op("AVERAGE_POOL_2D", [inner], [y], ("Pool2D", size))]
+        return load(model_bytes(Graph([x], ops, [y])))
+
+    x = floats(1, 4, 4, 2)
+    int8 = pooling(quantized(x, "int8"), dtype="int8", scale=1 / 128)
+    found = xrelay.compare(pooling(T(shape=x.shape, name="x")), int8, {"x": x})
+    assert len(found.layers) == 2 and found.outputs["pool"].snr > 30
+    assert all(layer.own.snr > 30 for layer in found.layers)
+
+
+def test_quantizing_for_static_shapes_keeps_the_stored_batch_through_onnx(load, tmp_path):
+    x, y = open_dims(-1, 32), T()
+    module = load(
+        model_bytes(Graph([x], [Op("FULLY_CONNECTED", [x, T(floats(4, 32)), None], [y])], [y]))
+    )
+    npu = xrelay.Target("npu", ["nn.dense"], quantized="int8", static_shapes=True)
+    xrelay.quantize(module, [{"t0": floats(3, 32)}], npu)
+    xrelay.save(module, tmp_path / "int8.onnx")
+    assert xrelay.partition(xrelay.load(tmp_path / "int8.onnx"), npu).regions[0].bytes_in == 32
