@@ -370,3 +370,15 @@ def test_a_transposed_convolution_has_a_scale_for_each_output(channels):
     (up,) = ops(module, "nn.conv2d_transpose")
     assert quantization_of(up.operands[1]).axis == 1
     assert abs(xrelay.interpret(module, **data[0]) - exact).max() < 0.05
+
+
+def test_a_channels_last_convolution_is_exported_with_its_name_and_bias(tmp_path):
+    text = "(float[1, 2, 4, 4] x) => (float[1, 3, 4, 4] y) { y = Conv(x, w, b) }"
+    module, data = xrelay.load(model(text, w=(3, 2, 1, 1), b=(3,))), samples(1, 2, 4, 4)
+    xrelay.apply(module, "convert-layout")
+    xrelay.quantize(module, data)
+    xrelay.save(module, path := tmp_path / "int8.onnx")
+    (conv,) = (node for node in onnx.load(path).graph.node if node.op_type == "Conv")
+    assert conv.name.startswith("y") and len(conv.input) == 3
+    results = (xrelay.interpret(each, **data[0]) for each in (module, xrelay.load(path)))
+    np.testing.assert_allclose(*results, atol=1e-6)

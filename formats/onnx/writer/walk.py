@@ -179,8 +179,9 @@ class FunctionWriter:
         if isinstance(op, RelayOp) and op.binds:
             for tensor in self._get(op.results):
                 sizes.note_dims(graph, tensor, op.bound_symbols)
-        if isinstance(op.location, NameLoc) and graph.nodes[first:] and not graph.nodes[-1].name:
-            graph.nodes[-1].name = self.model.unique(op.location.desc.data)
+        if isinstance(op.location, NameLoc) and (nodes := graph.nodes[first:]):
+            main = next((x for x in reversed(nodes) if x.op_type != "Transpose"), nodes[-1])
+            main.name = main.name or self.model.unique(op.location.desc.data)
 
     def _results(self, graph: Graph, op: Operation) -> Sequence[Tensor]:
         match op:

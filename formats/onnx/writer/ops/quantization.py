@@ -120,12 +120,14 @@ def convolution(site: Site, spec: qnn.QuantizedConvolution, *operands: Tensor) -
 @exports("nn.bias_add")
 def bias_add(site: Site, spec: BiasAdd, x: Tensor, bias: Tensor) -> Tensor | None:
     """A quantised bias goes into its `Conv`, so that a runtime can run the unit on int8."""
-    node = x.node
-    if bias.node is None or bias.node.op_type != "DequantizeLinear" or spec.axis % x.rank != 1:
+    node, order = x.node, list(range(x.rank))
+    if node and node.op_type == "Transpose" and (before := node.inputs[0]):  # to channels last
+        node, order = before.node, node.attributes["perm"]
+    if bias.node is None or bias.node.op_type != "DequantizeLinear" or order[spec.axis] != 1:
         return None
     if node is None or node.op_type != "Conv" or len(node.inputs) != 2 or x.dtype != bias.dtype:
         return None
     (result,) = site.graph.node("Conv", [*node.inputs, bias], [x.dtype], **node.attributes)
     if result.node and node.name:  # the first Conv stays only if something else reads it
         result.node.name, node.name = node.name, site.graph.model.unique(node.name)
-    return result
+    return site.transpose(result, order)
