@@ -85,14 +85,15 @@ class Noise:
     of_largest: float = 0
     """Any float may be off by this share of the largest in its tensor."""
 
-    def disturb(self, op, operands, result, numbers):
+    def disturb(self, op, operands, results, at, numbers):
+        result = results[at]
         name, kind = op.definition.name, dtype_name(result.dtype)
         if name == "qnn.quantize" and self.steps and kind in INTEGER:
             moved = result + numbers.integers(-self.steps, self.steps + 1, result.shape)
             return moved.clip(np.iinfo(kind).min, np.iinfo(kind).max).astype(kind)
         if kind not in FLOAT or result.itemsize == 1:
             return result
-        size = _terms(op, operands, result)
+        size = _terms(op, operands, results, at, numbers)
         if size is None and self == Noise():
             return result
         return self.moved(result, numbers, size)
@@ -107,19 +108,35 @@ class Noise:
         return np.asarray(np.where(noise == 0, result, result + noise)).astype(result.dtype)
 
 
-def _terms(op, operands, result):
+def _terms(op, operands, results, at, numbers):
     """The sum of the magnitudes of each element's terms, or None if the op does not round."""
-    name = op.definition.name
+    name, fusion, result = op.definition.name, op.definition.fusion, results[at]
+    size, is_sum = abs(result.astype(np.float64)), any(word in name for word in SUMS)
+
+    def computed(change):
+        changed = [np.asarray(change(x), x.dtype) if is_float(x) else x for x in operands]
+        return op.evaluator()(changed, {})[at].astype(np.float64)
+
     if name in ("add", "subtract"):
         return sum(abs(x.astype(np.float64)) for x in operands)
-    size = abs(result.astype(np.float64))
-    if any(word in name for word in SUMS) and not op.mentioned_symbols and not op.runtime_operands:
-        of_magnitudes = op.evaluator()([abs(x) if is_float(x) else x for x in operands], {})[0]
-        return np.fmax(size, of_magnitudes.astype(np.float64))
     if name == "cast":
         return size if is_float(operands[0]) and result.itemsize < operands[0].itemsize else None
-    moves = op.definition.fusion == Fusion.INJECTIVE and "resize" not in name
-    return None if moves or name in EXACT or "max_pool" in name else size
+    if name in EXACT or "max_pool" in name:
+        return None
+    if fusion == Fusion.INJECTIVE and not name.startswith(("image.", "vision.")):
+        return None
+    if (
+        fusion in (Fusion.ELEMENTWISE, Fusion.BROADCAST)
+        or op.mentioned_symbols
+        or op.runtime_operands
+    ):
+        return size
+    if is_sum:
+        return np.fmax(size, computed(abs))
+    # Any other op, such as an LSTM, shows its terms by how it follows a nudge of its operands.
+    nudge = max(1e-4, 4 * float(ml_dtypes.finfo(result.dtype).eps))
+    nudged = computed(lambda x: x * (1 + nudge * numbers.uniform(-1, 1, x.shape)))
+    return np.fmax(size, abs(nudged - result) / nudge) if nudged.shape == size.shape else size
 
 
 @dataclass
@@ -224,7 +241,9 @@ class Spread:
         numbers = np.random.default_rng(self.runs)
 
         def watch(op, operands, results):
-            return [self.noise.disturb(op, operands, each, numbers) for each in results]
+            return [
+                self.noise.disturb(op, operands, results, i, numbers) for i in range(len(results))
+            ]
 
         inputs = {
             name: self.noise.moved(x, numbers) if self.noise.of_largest and is_float(x) else x

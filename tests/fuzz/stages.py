@@ -153,7 +153,10 @@ class Subject:
             run = Program(again)
             self.judge.check(lambda **inputs: run(*inputs.values()))
         with self.stage("onnxruntime"):
-            session = oracle(model, exact_bytes=b"MatMulInteger" in model.SerializeToString())
+            try:
+                session = oracle(model, exact_bytes=b"MatMulInteger" in model.SerializeToString())
+            except Exception as error:  # an op may be newer than it is
+                return _refused(error, "onnxruntime", "official released onnx opset versions")
             first = self.tame[0]
             if any(x.dtype.isbuiltin == 2 for x in (*first.inputs.values(), *first.expected)):
                 return None  # its Python package passes only numpy's own dtypes
