@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import resource
 import signal
 import time
 import traceback
@@ -18,6 +19,7 @@ PATIENCE = 300
 
 def serve(connection, verbose):
     os.setpgrp()  # so that a compiler which hangs can be ended with it
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30,) * 2)  # an outlier may be taken for a size
     jit._REMEMBERED = 50_000  # most of the time is LLVM's, and small kernels come again
     gc.freeze()
     gc.set_threshold(100_000)
