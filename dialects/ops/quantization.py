@@ -195,9 +195,12 @@ class DynamicQuantize(OpDef, name="qnn.dynamic_quantize"):
         return [Quantize(out_dtype="uint8").compute(data, scale, zero_point), scale, zero_point]
 
 
-def _centered(data: Array, zero_point: Array) -> Array:
-    """The data less its zero point, in float64, in which BLAS sums the products exactly."""
-    return np.subtract(data, zero_point.astype(np.float64))
+def _centered(tensors: Sequence[Array], zero_points: Sequence[Array]) -> list[Array]:
+    """Each tensor less its zero point. BLAS sums the products exactly in float64, unless a zero
+    point is far outside the range of 16 bits. Then they wrap in int64."""
+    is_near = all(np.abs(each.astype(np.float64)).max(initial=0) <= 2**16 for each in zero_points)
+    wide = np.float64 if is_near else np.int64
+    return [np.subtract(x, zero.astype(wide)) for x, zero in zip(tensors, zero_points)]
 
 
 _ZERO_POINTS = Operand("data_zero_point", INTEGER), Operand("weight_zero_point", INTEGER)
@@ -232,7 +235,7 @@ class QuantizedMatmul(OpDef, name="qnn.matmul", fusion=Fusion.ANCHOR):
         return Matmul(out_dtype="int32").infer(rules, *operands[:2])
 
     def compute(self, *operands: Array) -> Array:
-        return Matmul().compute(*map(_centered, operands, operands[2:])).astype(np.int64)
+        return Matmul().compute(*_centered(operands[:2], operands[2:])).astype(np.int64)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:
         return Matmul().flops(operands, results)
@@ -270,7 +273,7 @@ class QuantizedConvolution(Convolving):
 
     def compute(self, *operands: Array) -> Array:
         parts = zip(operands, operands[2:], self.channel_axes)
-        centered = (_centered(x, by.spread(zero, x)) for x, zero, by in parts)
+        centered = _centered(operands[:2], [by.spread(zero, x) for x, zero, by in parts])
         return self.convolution.compute(*centered).astype(np.int64)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Dim:

@@ -144,3 +144,13 @@ def test_relay_text(tmp_path):
     x, w = np.float32([[[[1.25, 2], [3, -4]]]]), np.int8([[[[1, 2], [3, 4]]]])
     found = xrelay.interpret(xrelay.load(tmp_path / "m.rly"), x, w)
     assert found.ravel().tolist() == [2, 4, -3, -4, 2, -1]
+
+
+def test_products_wrap_with_any_zero_point():
+    x, w = np.uint8([[4, 255]]), np.int8([[-3, 1]])
+    zeros, scales = (const(-(2**31)), const(2**31 - 1)), (const(1.0), const(1.0))
+    exact = sum((a + 2**31) * (b - 2**31 + 1) for a, b in ((4, -3), (255, 1)))
+    wrapped = (exact + 2**31) % 2**32 - 2**31
+    assert run(lambda x: qnn.dense(x, w, *zeros, *scales, 1), x).item() == wrapped
+    x, w = x[..., None, None], w[..., None, None]
+    assert run(lambda x: qnn.conv2d(x, w, *zeros, *scales, (1, 1), 1), x).item() == wrapped
