@@ -92,3 +92,22 @@ def test_integer_sums_products_and_powers_wrap(dtype):
     for inputs in ([x, np.array([-1])], [x[:0], np.array([0])]):
         for found, expected in zip(run(engine, inputs), xrelay.interpret(module, *inputs)):
             np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_quantizing_nan_gives_the_least_integer():
+    def program(x):
+        return relay.qnn.quantize(x, np.float32(2), np.int8(1), ties="away")
+
+    model = to_onnx(relay.trace(program, x=relay.tensor((4,))))
+    (found,) = session(model).run(None, {"x": np.float32([np.nan, -np.inf, 5, np.inf])})
+    assert found.tolist() == [-128, -128, 4, 127]
+
+
+def test_integer_products_share_no_zero_point():
+    def program(x):
+        weights = np.int8([[127], [127]]), np.int8([[-128], [5]])
+        return tuple(relay.qnn.matmul(x, w, np.uint8(0), np.int8(0)) for w in weights)
+
+    model = to_onnx(relay.trace(program, x=relay.tensor((1, 2), "uint8")))
+    found = session(model).run(None, {"x": np.uint8([[255, 255]])})
+    assert [each.item() for each in found] == [255 * 254, 255 * -123]

@@ -30,6 +30,13 @@ def _single(site: Site, parameter: Tensor) -> Tensor:
     return site.reshape(parameter, ()) if site.size(parameter) == 1 else parameter
 
 
+def _unshared(site: Site, x: Tensor, zero_point: Tensor) -> Tensor:
+    """onnxruntime may turn a weight and its zero point to uint8, and fails on a shared one."""
+    if x.dtype != "int8" or x.value is None or zero_point.value is None:
+        return zero_point
+    return site.graph.node("Constant", [], [x.dtype], value=zero_point.value)[0]
+
+
 def _linear(
     site: Site, op_type: str, spec: qnn.Scaled, dtype: str, x: Tensor, scale: Tensor, zero: Tensor
 ) -> Tensor | None:
@@ -42,9 +49,7 @@ def _linear(
         if offset.value is None or offset.rank or not all(type(n) is int for n in scale.shape):
             return None
         offset = site.constant(np.broadcast_to(offset.value, scale.shape))  # type: ignore[arg-type]
-    if x.dtype == "int8" and x.value is not None and offset.value is not None:
-        # onnxruntime may turn a weight and its zero point to uint8, and fails on a shared one.
-        (offset,) = site.graph.node("Constant", [], [dtype], value=offset.value)
+    offset = _unshared(site, x, offset)
     if spec.block_size or bit_width(dtype) == 16:
         site.graph.model.need_opset(21)
     site.graph.model.quantizes_to_int8 |= (op_type, dtype) == ("QuantizeLinear", "int8")
@@ -75,7 +80,9 @@ def quantize(site: Site, spec: qnn.Quantize, x: Tensor, scale: Tensor, zero: Ten
     if dtype in FLOAT:
         return cast(site, Cast(dtype=dtype, saturate=spec.saturate), quotient.cast(wide) + offset)
     shifted = round_(site, Round(ties=spec.ties), quotient.cast(wide)) + offset
-    return site.op("Clip", shifted, *map(float, extremes(numpy_dtype(dtype))))
+    least, most = map(float, extremes(numpy_dtype(dtype)))
+    is_above = site.op("Greater", shifted, least)  # NaN is not, and becomes the least
+    return site.op("Where", is_above, site.op("Min", shifted, most), least)
 
 
 @exports("qnn.dequantize")
@@ -93,7 +100,8 @@ def matmul(site: Site, spec: OpDef, a: Tensor, b: Tensor, a_zero: Tensor, b_zero
     first, second = _as_dtype(site, a_zero, a.dtype), _as_dtype(site, b_zero, b.dtype)
     by_column = b.rank == 2 and b_zero.shape == b.shape[1:]
     if first and second and site.size(first) == 1 and (site.size(second) == 1 or by_column):
-        return site.op("MatMulInteger", a, b, _single(site, first), _single(site, second))
+        zeros = _single(site, first), _unshared(site, b, _single(site, second))
+        return site.op("MatMulInteger", a, b, *zeros)
     centered = (x.cast("int32") - zero.cast("int32") for x, zero in ((a, a_zero), (b, b_zero)))
     return site.op("MatMul", *centered)
 
