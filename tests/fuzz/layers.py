@@ -227,10 +227,11 @@ def wide_images(n):
     n.widths = (64, 128, 144, 256)
 
     def model(x):
+        x = relay.transpose(x, (0, 3, 1, 2))
         x = n.pair(n.choose(nn.relu, nn.relu, lambda x: relay.clip(x, 0, 6))(x))
         return n.convolution(n.between(x) if n.choose(0, 0, 1) else x)
 
-    shape = (n.choose(1, 1, 2), channels, n.dim("h", *sides), n.choose(*sides))
+    shape = (n.choose(1, 1, 2), n.dim("h", *sides), n.choose(*sides), channels)
     return n.traced(model, {"x": shape}, n.sizes(h=(1, *sides)))
 
 
