@@ -12,7 +12,7 @@ from fuzz.kinds import KINDS, Kind
 from xrelay import relay
 
 SEEDS = {
-    "onnx": [*range(60), 14939],
+    "onnx": [*range(60), 14939, 70842],
     "operators": [*range(12), 50, 119],
     "examples": range(10),
     "relay": range(12),

@@ -13,6 +13,7 @@ import pytest
 from onnx_support import assert_same, assert_same_everywhere, oracle
 
 import xrelay
+from xrelay import relay
 from xrelay.runtime.samples import sample_inputs
 
 FAULTS = Path(__file__).parent / "cases" / "faults"
@@ -38,3 +39,13 @@ def test_known_fault(path):
         else:
             trials.append((inputs, oracle(onnx.load(path)).run(None, inputs)))
     assert_same_everywhere(module, trials)
+
+
+def test_attention_takes_no_heads_as_its_spelling_does():
+    module = relay.trace(lambda x: relay.nn.attention(x, x, x), x=relay.tensor((1, "h", 2, 3)))
+    parts = module.clone()
+    xrelay.apply(parts, "decompose")
+    for run in (xrelay.compile(module), xrelay.compile(module, []), xrelay.compile(parts, [])):
+        for heads in (0, 2):
+            x = np.ones((1, heads, 2, 3), np.float32)
+            np.testing.assert_allclose(run(x), x, rtol=1e-6, strict=True)

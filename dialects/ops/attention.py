@@ -46,14 +46,15 @@ class Attention(OpDef, name="nn.attention", fusion=Fusion.ANCHOR):
         (batch, heads, length, size), (_, shared, keys, _) = query.shape, key.shape
         rules.equal_shapes(key.shape, (batch, shared, keys, size), "the keys fit the queries")
         rules.equal_shapes(value.shape[:3], key.shape[:3], "there is a value for each key")
-        rules.divide(heads, shared, "the query heads share the key heads equally")
+        if heads != shared:  # or both may be 0
+            rules.divide(heads, shared, "the query heads share the key heads equally")
         for mask in masks:
             rules.broadcast_to(mask.shape, (batch, heads, length, keys))
         return query.with_shape((batch, heads, length, value.shape[3]))
 
     def compute(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
         (batch, heads, length, size), (_, shared, keys, _) = query.shape, key.shape
-        grouped = (batch, shared, heads // shared * length)
+        grouped = (batch, shared, heads // max(shared, 1) * length)
         scale = max(size, 1) ** -0.5 if self.scale is None else self.scale
         scores = sums.matmul(
             (widen(query) * scale).reshape(*grouped, size), widen(key).swapaxes(2, 3)

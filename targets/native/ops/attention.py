@@ -32,7 +32,7 @@ def _attention(
     """The heads are cut into [shared, group], so that a head of keys is broadcast to its group."""
     spec = op.spec_as(Attention)
     (batch, heads, length, size), (_, shared, keys, _) = query.shape, key.shape
-    groups = (batch, shared, dims.floordiv(heads, shared))
+    groups = (batch, shared, 1 if heads == shared else dims.floordiv(heads, shared))
     query = plan.reshape(query, (*groups, length, size))
     key, value = (
         each.resized((batch, shared, keys, each.shape[3])).insert_axes(2, groups[2:])
