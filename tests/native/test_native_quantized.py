@@ -226,3 +226,19 @@ def test_a_product_stays_in_float_if_integers_would_differ(depth, scale):
     x = np.zeros(depth, np.uint8)
     x[0] = 131
     check(module, [x], tolerance=1e-2)
+
+
+@pytest.mark.parametrize("zeros", [(40_000, 3), (-3, -(2**31))])
+def test_zero_points_beyond_16_bits(zeros):
+    x, w = integers("uint8", 1, 5, 8), integers("int8", 1, 8, 6)
+    zeros = [np.array(each, np.int32) for each in zeros]
+
+    def products(x, given):
+        first, second = map(relay.const, zeros)
+        return (
+            *(qnn.matmul(x, w[0], zero, second) for zero in (first, given)),
+            *(qnn.conv1d(x, w, zero, second, **CHANNELS_LAST) for zero in (first, given)),
+        )
+
+    types = {"x": relay.tensor(x.shape, "uint8"), "given": relay.tensor((), "int32")}
+    exactly(relay.trace(products, **types), (x, zeros[0]))

@@ -5,7 +5,8 @@ for sums along the depth,
 
     sum((x - zero) * (w + excess)) = sum(x * w) + excess * sum(x) - zero * sum(w + excess)
 
-Otherwise the zero points are subtracted first, which leaves int16.
+Otherwise the zero points are subtracted first, which leaves int16, or int32 if they may be far
+from every byte.
 """
 
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ from xrelay.targets.native.kernels.windows.images import is_pointwise, positions
 from xrelay.targets.native.llvm.dots import Dot, byte_dot, pair_dot
 from xrelay.targets.native.nodes import Literal
 from xrelay.targets.native.ops.convolution import convolve, oriented, restored
+from xrelay.targets.native.ops.matmul import product as plain_product
 from xrelay.targets.native.ops.quantization import spread
 from xrelay.targets.native.plan import Plan, Producer
 from xrelay.targets.native.registry import lowers, result_shape
@@ -46,6 +48,14 @@ class _Weights(NamedTuple):
     excess: Array
     totals: Array
     """The sum of each output's weights, with the excess."""
+
+
+def _may_be_far(zero_point: Tensor) -> bool:
+    """Whether a byte less this zero point may not fit in int16."""
+    if "int8" in zero_point.dtype:
+        return False
+    known = zero_point.array
+    return known is None or bool(np.any((known < -(1 << 14)) | (known > 1 << 14)))
 
 
 def _centered(tensor: Tensor, zero_point: Tensor) -> Tensor:
@@ -193,7 +203,11 @@ def _matmul(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor, *zeros: Tens
     shape = result_shape(op)
     batch = shape[: len(shape) - (data.rank > 1) - (weight.rank > 1)]
     zero = zeros[0].broadcast(data.shape)
-    weight = _centered_weight(weight, zeros[1].broadcast(weight.shape))
+    weight_zero = zeros[1].broadcast(weight.shape)
+    if is_far := any(map(_may_be_far, zeros)):
+        weight = weight.cast("int32") - weight_zero.cast("int32")
+    else:
+        weight = _centered_weight(weight, weight_zero)
     if data.rank == 1:
         data, zero = (each.insert_axes(0, (1,)) for each in (data, zero))
     weight = weight.insert_axes(1, (1,)) if weight.rank == 1 else weight
@@ -201,6 +215,9 @@ def _matmul(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor, *zeros: Tens
     if 0 in (*shape, depth):
         return Tensor.full(shape, 0, "int32")
     weight = weight.resized((*weight.shape[:-2], depth, columns))
+    if is_far:
+        centered = data.cast("int32") - zero.cast("int32")
+        return plain_product(plan, centered, weight, batch).reshape(shape)
     return _matrix_product(plan, data, zero, weight, (*batch, rows, columns)).reshape(shape)
 
 
@@ -230,7 +247,8 @@ def _convolution(plan: Plan, op: TensorOp, data: Tensor, weight: Tensor, *zeros:
     spec = op.spec_as(qnn.QuantizedConvolution)
     by_input, by_output = spec.channel_axes
     weight_zero = spread(plan, by_output, zeros[1], weight)
-    if not spec.is_on_bytes(data.dtype, weight.dtype) or zeros[0].size != 1:
+    is_on_bytes = spec.is_on_bytes(data.dtype, weight.dtype) and not any(map(_may_be_far, zeros))
+    if not is_on_bytes or zeros[0].size != 1:
         pairs = (data, spread(plan, by_input, zeros[0], data)), (weight, weight_zero)
         centered = (x.cast(spec.out_dtype) - offset.cast(spec.out_dtype) for x, offset in pairs)
         return restored(spec.convolution, convolve(plan, *oriented(spec.convolution, *centered)))
