@@ -87,7 +87,7 @@ def test_a_user_can_define_their_op_again(own_ops):
         type("Other", (OpDef,), {"__module__": "elsewhere"}, name="my.scale")
 
 
-def test_a_users_op_is_held_to_its_types():
+def test_a_users_op_is_held_to_its_types(own_ops):
     class Summing(OpDef, name="test.summing"):
         forgets_type: bool = False
 
